@@ -1,0 +1,1 @@
+"""TaskFlow decorators that run a Python function as a job."""

@@ -1,0 +1,1 @@
+"""Hooks that turn an Airflow connection into a backend."""

@@ -1,0 +1,1 @@
+"""A job's life from request to result, written once for every backend. No Airflow."""

@@ -1,0 +1,1 @@
+"""Operators that run a job and wait for it."""

@@ -1,0 +1,1 @@
+"""Sensors for jobs submitted elsewhere."""

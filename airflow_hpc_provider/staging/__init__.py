@@ -1,0 +1,1 @@
+"""Staging entries and placeholders, resolved to paths. No Airflow and no I/O."""
