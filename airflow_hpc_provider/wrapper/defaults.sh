@@ -1,17 +1,24 @@
 # shellcheck shell=bash disable=SC2034
 # What a backend's adapter may override. The adapter is read after this file.
 
-job_id=$$       # The same for every element of an array, and after a requeue.
-array_index=    # The scheduler's own index; empty outside an array.
-node=$HOSTNAME  # As the scheduler names it.
-other_nodes=    # Not empty if the job holds more than this node.
-enforce_memory= # Not empty if only the wrapper can hold the job to its memory limit.
+job_id=$$          # The same for every element of an array, and after a requeue.
+array_index=       # The scheduler's own index; empty outside an array.
+node=$HOSTNAME     # As the scheduler names it.
+other_nodes=       # Not empty if the job holds more than this node.
+granted_cpus=      # Per rank, where the scheduler tells the job.
+granted_memory_mb= # On this node, likewise.
+enforce_memory=    # Not empty if only the wrapper can hold the job to its memory limit.
+extra_trace=()     # Trace fields, as name=value.
 scratch_root=${TMPDIR:-/tmp}
 always_scratch= # Not empty if the job's folder is no place to compute.
 copy_options=(-a --reflink=auto)
 local_logs= # A folder to write the logs in, where the job's folder shows a file only once it is closed.
 
-# Succeeds if the scheduler says that this job is running. Must return within seconds.
+# A job that got one of these was cut short, even if its script then exits 0.
+fatal_signals=(TERM INT HUP QUIT XCPU)
+
+# Returns 0 if the scheduler says that this job is running, 1 if it says that the job is being ended or
+# requeued, and 2 without a clear reply. Must return within seconds.
 still_running() { true; }
 
 # Sets REPLY to the file that the script's own log pattern $2 names for descriptor $1.

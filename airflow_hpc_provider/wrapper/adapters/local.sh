@@ -1,0 +1,5 @@
+# shellcheck shell=bash disable=SC2034
+job_id=${HPC_LOCAL_JOB_ID:-$job_id}
+array_index=$HPC_LOCAL_INDEX
+enforce_memory=1
+unset HPC_LOCAL_JOB_ID HPC_LOCAL_INDEX

@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2034
+job_id=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$job_id}}
+array_index=$SLURM_ARRAY_TASK_ID
+node=${SLURMD_NODENAME:-$node}
+((${SLURM_JOB_NUM_NODES:-1} > 1 || ${SLURM_HET_SIZE:-1} > 1)) && other_nodes=1
+granted_cpus=$SLURM_CPUS_PER_TASK
+granted_memory_mb=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-1}))
+((granted_memory_mb)) || granted_memory_mb=
+
+# scontrol costs the controller less than squeue, and no variable in a profile filters it. The state is
+# the first word of a line, which a name on the line before cannot imitate.
+still_running() {
+  local reply
+  [[ $SLURM_JOB_ID ]] || return 0
+  reply=$(timeout 10 scontrol show job "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${array_index:+_$array_index}" 2>/dev/null)
+  [[ $reply =~ $'\n'\ +JobState=([A-Z_]+) ]] || return 2
+  case ${BASH_REMATCH[1]} in
+    RUNNING) return 0 ;;
+    COMPLETING | PENDING | REQUEUE* | SPECIAL_EXIT | CANCELLED | TIMEOUT | PREEMPTED | NODE_FAIL) return 1 ;;
+    *) return 2 ;;
+  esac
+}
+
+# SLURM has expanded the pattern and opened the file.
+resolve_log() {
+  REPLY=$(readlink "/proc/$$/fd/$1")
+  [[ $REPLY == /* ]] || REPLY=$2
+}
+
+owns_cgroup() { [[ $1 == */step_batch* ]]; }

@@ -1,0 +1,151 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# Staging on the node. A function that fails sets problem, and returns 1.
+
+# Links or copies $2 to $3, which appears whole or not at all. A move is a copy here: its source is
+# deleted only once the task has succeeded.
+place() {
+  local action=$1 source=$2 target=$3 partial=${3%/*}/.hpc-partial.$token.$unit
+  [[ -d ${target%/*}/ ]] || mkdir -p -- "${target%/*}" || return
+  if [[ $source -ef $target && ($action == link || ! -L $target) ]]; then return; fi
+  if [[ $action == link ]]; then
+    [[ -L $target ]] && rm -f -- "$target"
+    ln -sT -- "$source" "$target"
+    return
+  fi
+  [[ -e $partial ]] && rm -rf -- "$partial"
+  # The target may be a link, or be kept after the source is gone, so links are followed.
+  if ! { [[ $action == move-out ]] && cp -alLT -- "$source" "$partial" 2>/dev/null; }; then
+    [[ -e $partial ]] && rm -rf -- "$partial"
+    cp "${copy_options[@]}" -LT -- "$source" "$partial" || { rm -rf -- "$partial"; return 1; }
+  fi
+  land "$partial" "$target" || { rm -rf -- "$partial"; return 1; }
+}
+
+try_place() {
+  local complaint
+  complaint=$(place "$@" 2>&1) && return
+  problem="could not ${1%-out} $2 to $3: ${complaint%%$'\n'*}"
+  return 1
+}
+
+# NFS may remember that a file was missing until its folder is listed.
+await_file() {
+  local deadline=$((SECONDS + file_delay))
+  until [[ -e $1 ]]; do
+    ls -- "${1%/*}" &>/dev/null
+    [[ -e $1 ]] && return
+    ((SECONDS < deadline)) && [[ ! $signal ]] || return 1
+    sleep 1
+  done
+}
+
+# inputs holds triples: action, source, target. Relative paths are in the folder that the payload runs in.
+stage_in() {
+  local position action source target
+  staged=()
+  for ((position = 0; position < ${#inputs[@]}; position += 3)); do
+    action=${inputs[position]} source=${inputs[position + 1]} target=${inputs[position + 2]}
+    [[ $source == /* ]] || source=$directory/$source
+    if [[ $target != /* ]]; then
+      staged[$directory/$target]=$action
+      target=$run_directory/$target
+    fi
+    [[ $action == upload ]] && continue
+    # After a requeue, the payload may have changed its copy.
+    [[ $requeued && -e $target ]] && continue
+    await_file "$source" || { problem="input $source does not exist on node $node"; return 1; }
+    try_place "$action" "$source" "$target" || return
+  done
+}
+
+# A staged input, or something in a folder that is one.
+is_input() {
+  local path=$1
+  while [[ $path == "$directory"/* ]]; do
+    [[ ${staged[$path]} ]] && return
+    path=${path%/*}
+  done
+  return 1
+}
+
+# outputs holds quadruples: action, flags, source, target. The flags are g for a glob, o for optional and
+# i for a target that is a folder to go into. With $1, a missing output is passed over.
+stage_out() {
+  local position action flags source target path goal found
+  local -A taken=()
+  for ((position = 0; position < ${#outputs[@]}; position += 4)); do
+    action=${outputs[position]} flags=${outputs[position + 1]}
+    source=${outputs[position + 2]} target=${outputs[position + 3]} found=
+    [[ $target == /* ]] || target=$directory/$target
+    match "$source" "$flags"
+    if ((${#matches[@]} == 0)); then
+      # Another node of this job may have written it.
+      ls -- "$(dirname -- "$source")" &>/dev/null
+      match "$source" "$flags"
+    fi
+    for path in "${matches[@]}"; do
+      [[ $path == /* ]] || path=$directory/$path
+      [[ $flags == *g* ]] && is_input "$path" && continue
+      found=1 goal=$target
+      [[ $flags == *i* ]] && goal=$target/${path##*/}
+      if [[ $action != find ]]; then
+        if [[ ${taken[$goal]} && ${taken[$goal]} != "$path" ]]; then
+          problem="outputs ${taken[$goal]} and $path have the same target, $goal"
+          return 1
+        fi
+        taken[$goal]=$path
+        try_place "$action" "$path" "$goal" || return
+      fi
+      fields+=("file=$((position / 4)):$path")
+    done
+    [[ $found || $flags == *o* || $1 ]] && continue
+    problem="output $source was not found in $directory; if it is optional, end its name with '?'"
+    return 1
+  done
+}
+
+# Makes the folder on the node's own disk, with links to what is already in the job's.
+enter_scratch() {
+  local entries root=$scratch_root
+  [[ $scratch == \$* ]] && { root=${scratch#\$} && root=${!root}; }
+  [[ $scratch == /* ]] && root=$scratch
+  [[ $root ]] || { problem="scratch is $scratch, which is not set on node $node"; return 1; }
+  if ! run_directory=$(mktemp -d -- "$root/airflow-hpc.XXXXXXXX" 2>&1); then
+    problem="could not make a scratch folder: $run_directory" run_directory=$directory
+    return 1
+  fi
+  fields+=("scratch=$run_directory")
+  shopt -s nullglob dotglob
+  entries=("$directory"/*)
+  shopt -u nullglob dotglob
+  ((${#entries[@]} == 0)) || printf '%s\0' "${entries[@]}" | xargs -0 ln -st "$run_directory" --
+  rm -f -- "$run_directory/.hpc"
+}
+
+# Copies back all but the links to inputs. Whatever the job wrote could be a result.
+leave_scratch() {
+  local entry path complaint failed=
+  shopt -s nullglob dotglob
+  for entry in "$run_directory"/*; do
+    path=$directory/${entry##*/}
+    [[ -L $entry && $entry -ef $path ]] && rm -f -- "$entry"
+  done
+  shopt -u nullglob dotglob
+  if [[ $always_scratch ]]; then
+    for path in "${!staged[@]}"; do
+      entry=$run_directory/${path#"$directory"/}
+      [[ ${staged[$path]} == link && -L $entry ]] && rm -f -- "$entry"
+    done
+  fi
+  # Not -p on the folder itself: mktemp made it private.
+  chmod --reference="$directory" -- "$run_directory" 2>/dev/null
+  complaint=$(cp "${copy_options[@]}" -T -- "$run_directory" "$directory" 2>&1) || failed=1
+  remove_scratch
+  [[ ! $failed ]] || { problem="could not copy results back from scratch: ${complaint%%$'\n'*}"; return 1; }
+}
+
+remove_scratch() {
+  [[ $run_directory && $run_directory != "$directory" ]] || return 0
+  cd / && chmod -R u+rwX -- "$run_directory" && rm -rf -- "$run_directory"
+  run_directory=$directory
+}
