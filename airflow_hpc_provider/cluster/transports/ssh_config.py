@@ -1,0 +1,145 @@
+"""Works out the route to a host from the connection and ``~/.ssh/config``."""
+
+from __future__ import annotations
+
+import getpass
+import glob
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paramiko import SSHConfig, SSHException
+
+from airflow_hpc_provider.cluster.transports.known_hosts import known_name
+from airflow_hpc_provider.cluster.transports.settings import Address, Settings, parse_jumps
+from airflow_hpc_provider.exceptions import InvalidArgument
+
+_DEEPEST = 16
+_MATCH_TIMEOUT = 30
+_LINE = re.compile(r"(\w+)[\s=]+(.*)")
+_COMMANDS = ("proxycommand", "match")
+
+
+@dataclass(frozen=True)
+class Hop:
+    host: str
+    port: int
+    user: str
+    known_as: str
+    known_hosts: tuple[Path, ...]
+    identity_files: tuple[Path, ...]
+    certificate_file: Path | None
+    identities_only: bool
+    agent: str | None
+    proxy_command: str | None
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.host}" + ("" if self.port == 22 else f":{self.port}")
+
+
+def find_route(settings: Settings) -> list[Hop]:
+    """The jump hosts, nearest first, and then the host itself."""
+    try:
+        return _route(Address(settings.host, settings.login, settings.port), settings.proxy_jump, 0)
+    except InvalidArgument:
+        raise
+    except (SSHException, OSError, ValueError, KeyError, subprocess.TimeoutExpired) as error:
+        raise InvalidArgument(f"Cannot use ~/.ssh/config: {error}") from error
+
+
+class _Config(SSHConfig):
+    def _does_match(self, match_list: list[dict[str, Any]], host: str, *context: Any) -> bool:
+        """paramiko's own ``Match exec`` would pass Airflow's standard input to the command."""
+        base: Any = super()
+        for criterion in match_list:
+            if criterion["type"] == "exec":
+                command = base._tokenize(context[-1], host, "match-exec", criterion["param"])
+                if _succeeds(command) == criterion["negate"]:
+                    return False
+            elif not base._does_match([criterion], host, *context):
+                return False
+        return bool(match_list)
+
+
+def _succeeds(command: str) -> bool:
+    quiet = subprocess.DEVNULL
+    status = subprocess.call(
+        ["sh", "-c", command],
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
+        timeout=_MATCH_TIMEOUT,
+    )
+    return status == 0
+
+
+def _route(address: Address, proxy_jump: str | None, depth: int) -> list[Hop]:
+    if depth > _DEEPEST:
+        raise InvalidArgument(f"ProxyJump in ~/.ssh/config goes round in a circle at {address.host}.")
+    # The first value wins, as on ssh's command line.
+    given = {"User": address.user, "Port": address.port, "ProxyJump": proxy_jump}
+    lines = [f"{name} {value}" for name, value in given.items() if value]
+    _read(Path.home() / ".ssh/config", address.host, lines, 0)
+    options = _look_up(lines, address.host)
+    proxy = next((name for name in options if name in ("proxyjump", "proxycommand")), None)
+    hop = _hop(options, options["proxycommand"] if proxy == "proxycommand" else None)
+    jumps = parse_jumps(options["proxyjump"], "ProxyJump in ~/.ssh/config") if proxy == "proxyjump" else []
+    # Only the nearest jump host may have a proxy of its own.
+    hops = [_route(jump, "none" if index else None, depth + 1) for index, jump in enumerate(jumps)]
+    return [*(jump for part in hops for jump in part), hop]
+
+
+def _look_up(lines: list[str], host: str) -> dict[str, Any]:
+    return _Config.from_text("\n".join(lines)).lookup(host)
+
+
+def _read(path: Path, host: str, lines: list[str], depth: int) -> None:
+    """Adds a file to ``lines``, without comments and with ``Include`` followed; paramiko does neither."""
+    if depth > _DEEPEST:
+        raise ValueError(f"{path} includes itself")
+    if not path.is_file():
+        return
+    for line in map(str.strip, path.read_text("utf-8-sig", "replace").splitlines()):
+        if not (match := _LINE.match(line)):
+            continue
+        keyword = match[1].lower()
+        value = match[2] if keyword in _COMMANDS else re.sub(r'\s+#[^"]*$', "", match[2])
+        if keyword != "include":
+            lines.append(f"{keyword} {value}")
+        elif "applies" in _look_up([*lines, "applies yes"], host):
+            for pattern in shlex.split(value):
+                for name in sorted(glob.glob(str(Path.home() / ".ssh" / os.path.expanduser(pattern)))):
+                    _read(Path(name), host, lines, depth + 1)
+                    lines.append("host *")
+
+
+def _hop(options: dict[str, Any], proxy_command: str | None) -> Hop:
+    host, port = options["hostname"], int(options.get("port", 22))
+    user = options.get("user") or getpass.getuser()
+    tokens = {"%d": str(Path.home()), "%h": host, "%p": str(port), "%r": user, "%%": "%"}
+
+    def path(text: str) -> Path:
+        return Path(os.path.expanduser(re.sub("%.", lambda token: tokens.get(token[0], token[0]), text)))
+
+    known_hosts = [
+        *shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")),
+        *shlex.split(options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
+    ]
+    agent = os.path.expandvars(options.get("identityagent", "SSH_AUTH_SOCK"))
+    return Hop(
+        host=host,
+        port=port,
+        user=user,
+        known_as=options.get("hostkeyalias", "").lower() or known_name(host, port),
+        known_hosts=tuple(map(path, known_hosts)),
+        identity_files=tuple(map(Path, options.get("identityfile", ()))),
+        certificate_file=path(options["certificatefile"]) if "certificatefile" in options else None,
+        identities_only=options.get("identitiesonly", "no").lower() == "yes",
+        agent={"none": None, "SSH_AUTH_SOCK": os.environ.get("SSH_AUTH_SOCK")}.get(agent, str(path(agent))),
+        proxy_command=proxy_command,
+    )

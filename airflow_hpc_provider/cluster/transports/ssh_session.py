@@ -1,0 +1,108 @@
+"""paramiko's protocol engine, fitted for shared, long-lived connections and bulk data."""
+
+from __future__ import annotations
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import paramiko
+from paramiko.common import cMSG_CHANNEL_REQUEST, cMSG_CHANNEL_WINDOW_ADJUST
+
+_WINDOW = 16 * 1024 * 1024
+_PACKET = 128 * 1024
+_READ_AHEAD = 512 * 1024
+_FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
+
+# paramiko logs a traceback for each dropped connection. Whatever matters is raised instead.
+_LOG = logging.getLogger(f"{__name__}.paramiko")
+_LOG.setLevel(logging.CRITICAL)
+
+
+class Wire:
+    """The socket under a session. Left alone, paramiko waits for ever on a peer that takes nothing."""
+
+    def __init__(self, link: socket.socket | paramiko.Channel, patience: float) -> None:
+        self._link = link
+        self._patience = patience
+        self._received = b""
+        self._position = 0
+        self._closed = False
+        self.caller = threading.local()
+
+    def send(self, data: bytes) -> int:
+        deadline = time.monotonic() + getattr(self.caller, "timeout", self._patience)
+        while not self._closed and time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                return self._link.send(data)
+        self.close()  # Half a packet may have gone.
+        raise ConnectionAbortedError
+
+    def recv(self, size: int) -> bytes:
+        if self._position >= len(self._received):
+            self._received, self._position = self._link.recv(_READ_AHEAD), 0
+        data = self._received[self._position : self._position + size]
+        self._position += len(data)
+        return data
+
+    def settimeout(self, timeout: float) -> None:
+        self._link.settimeout(timeout)
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(OSError, EOFError, paramiko.SSHException):
+            if isinstance(self._link, socket.socket):
+                self._link.shutdown(socket.SHUT_RDWR)
+        with suppress(OSError, EOFError, paramiko.SSHException):
+            self._link.close()
+
+
+class Session(paramiko.Transport):
+    auth_timeout: float
+
+    def __init__(
+        self,
+        link: socket.socket | paramiko.Channel,
+        timeout: float,
+        order_host_keys: Callable[[Sequence[str]], tuple[str, ...]],
+    ) -> None:
+        self.wire = Wire(link, timeout)
+        self.farewell = ""
+        self._order_host_keys = order_host_keys
+        wire: Any = self.wire
+        super().__init__(wire, default_window_size=_WINDOW, default_max_packet_size=_PACKET)
+        self.set_log_channel(_LOG.name)
+        self.banner_timeout = self.handshake_timeout = self.auth_timeout = self.channel_timeout = timeout
+        options = self.get_security_options()
+        options.ciphers = sorted(options.ciphers, key=lambda cipher: cipher not in _FAST_CIPHERS)
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        return self._order_host_keys(super().preferred_keys)
+
+    def execute(self, channel: paramiko.Channel, command: str) -> None:
+        """``exec_command`` waits a round trip for the reply, with no timeout. A refusal closes the channel."""
+        message = paramiko.Message()
+        message.add_byte(cMSG_CHANNEL_REQUEST)
+        message.add_int(channel.remote_chanid)
+        message.add_string("exec")
+        message.add_boolean(True)
+        message.add_string(command)
+        self._send_user_message(message)  # type: ignore[attr-defined]
+
+    def acknowledge(self, channel: paramiko.Channel, size: int) -> None:
+        """Lets the server send as much again as was taken from a channel's buffers."""
+        if credit := channel._check_add_window(size):  # type: ignore[attr-defined]
+            message = paramiko.Message()
+            message.add_byte(cMSG_CHANNEL_WINDOW_ADJUST)
+            message.add_int(channel.remote_chanid)
+            message.add_int(credit)
+            self._send_user_message(message)  # type: ignore[attr-defined]
+
+    def _parse_disconnect(self, message: paramiko.Message) -> None:
+        message.get_int()
+        self.farewell = message.get_string().decode(errors="replace")
