@@ -13,6 +13,7 @@ import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -90,6 +91,7 @@ class BashProcess(Process):
         self._status: int | None = None
         self._ended = threading.Event()
         self._closed = False
+        self.on_close: Callable[[], None] = lambda: None
         threading.Thread(target=self._drain_errors, name="hpc-stderr", daemon=True).start()
         try:
             self._begin(script)
@@ -136,6 +138,7 @@ class BashProcess(Process):
         if not self._closed:
             self._closed = True
             self._streams.close(finished=self._status is not None)
+            self.on_close()
 
     def _send(self, data: bytes, timeout: float) -> bool:
         rest = memoryview(data)
@@ -156,7 +159,7 @@ class BashProcess(Process):
                     return
         except TimeoutError:
             raise Unreachable(
-                f"bash did not start on {self._where} within {START_TIMEOUT:g} s. The host may be overloaded, "
+                f"bash did not start on {self._where} within {START_TIMEOUT:g} s. It may be overloaded, "
                 "or a start-up file such as ~/.bashrc may be waiting for input or starting another shell. "
                 f"{self._error_text()}".strip()
             ) from None

@@ -227,8 +227,8 @@ class _Keyring:
 def _keep_certificate(key: AgentKey) -> AgentKey:
     """paramiko would offer an agent's certificate as a bare key."""
     if key.name.endswith(CERTIFICATE_SUFFIX):
-        key.public_blob = PublicBlob(key.name, key.blob)
-        key.inner_key = None
+        key.public_blob = PublicBlob(key.name, key.blob)  # type: ignore[assignment]
+        key.inner_key = None  # type: ignore[attr-defined]
     return key
 
 

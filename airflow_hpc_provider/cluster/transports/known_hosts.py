@@ -1,4 +1,4 @@
-"""The known_hosts format, which the ``host_key`` setting shares. paramiko's reader has no markers or wildcards."""
+"""The known_hosts format, also used by ``host_key``. paramiko's reader has no markers or wildcards."""
 
 from __future__ import annotations
 

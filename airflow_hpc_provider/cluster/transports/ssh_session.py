@@ -85,7 +85,7 @@ class Session(paramiko.Transport):
         return self._order_host_keys(super().preferred_keys)
 
     def execute(self, channel: paramiko.Channel, command: str) -> None:
-        """``exec_command`` waits a round trip for the reply, with no timeout. A refusal closes the channel."""
+        """``exec_command`` waits a round trip, with no timeout. A refusal closes the channel."""
         message = paramiko.Message()
         message.add_byte(cMSG_CHANNEL_REQUEST)
         message.add_int(channel.remote_chanid)

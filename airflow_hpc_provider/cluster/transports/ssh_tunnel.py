@@ -1,4 +1,4 @@
-"""One logged-in paramiko connection, with the jump hosts and proxy command under it."""
+"""One logged-in paramiko session, with the jump hosts and proxy command under it."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from paramiko.ssh_exception import IncompatiblePeer
 
 from airflow_hpc_provider.cluster.transports.credentials import Credentials
 from airflow_hpc_provider.cluster.transports.host_trust import HostTrust
-from airflow_hpc_provider.cluster.transports.logins import KEEPALIVE_SECONDS, Dropped, explain_ssh
 from airflow_hpc_provider.cluster.transports.pipes import hang_up
+from airflow_hpc_provider.cluster.transports.pool import KEEPALIVE_SECONDS, Dropped
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_config import Hop, find_route
+from airflow_hpc_provider.cluster.transports.ssh_messages import explain_ssh
 from airflow_hpc_provider.cluster.transports.ssh_session import Session
 from airflow_hpc_provider.exceptions import HpcError, InvalidArgument, Unreachable
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
 
-class Connection:
+class Tunnel:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         self._settings = settings
         self._timeout = settings.conn_timeout
