@@ -157,7 +157,7 @@ def _split_rows(
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise TraceError(
-            f"{path}, line {number}: a cell starts with a quotation mark, but does not end with one ({error})."
+            f"{path}, line {number}: a cell starts with a quotation mark but does not end with one ({error})."
         ) from None
     return numbers, rows
 

@@ -34,6 +34,19 @@ class TraceRecord(MutableMapping[str, Any]):
             self[name] = value
 
     @classmethod
+    def of_fields(cls, values: Mapping[str, Any], names: Iterable[str]) -> Self:
+        """A record of only these fields, which is quicker to make where there are thousands."""
+        record = cls._of_checked({})
+        for name in names:
+            if (value := values.get(name)) is None:
+                continue
+            if type(value) is int and 0 <= value < UNKNOWN_EXIT and FIELDS[name] in ("num", "time", "mem"):
+                record._values[name] = value
+            else:
+                record[name] = value
+        return record
+
+    @classmethod
     def _of_checked(cls, values: dict[str, Value]) -> Self:
         record = cls.__new__(cls)
         record._values = values
@@ -129,7 +142,7 @@ def _convert(name: str, value: Any) -> Value:
     if kind == "str":
         if name == "env":
             return mask_env(value if isinstance(value, Mapping) else _text(value, "\n"))
-        return _text(value, ",")
+        return value if type(value) is str else _text(value, ",")
     if isinstance(value, str):
         return None if value.strip() in ("", MISSING) else field_parser(name)(value.strip())
     if kind == "time" and isinstance(value, timedelta):
@@ -138,7 +151,7 @@ def _convert(name: str, value: Any) -> Value:
         if not value.tzinfo:
             raise ValueError("the date needs a time zone")
         value = epoch_milliseconds(value)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not math.isfinite(value):
         raise ValueError("expected a number")
     if name == "exit":
         return None if value == UNKNOWN_EXIT else int(value)

@@ -53,10 +53,7 @@ def format_table(
         raise TraceError(f"{separator!r} cannot separate columns. Use a tab, a comma or a semicolon.")
     formatters = [column_formatter(column, raw, timezone) for column in column_list(fields)]
     names = {name for name, _ in formatters}
-    rows = [
-        row if isinstance(row, TraceRecord) else TraceRecord({name: row.get(name) for name in names})
-        for row in records
-    ]
+    rows = [row if isinstance(row, TraceRecord) else TraceRecord.of_fields(row, names) for row in records]
     columns = []
     for name, formatter in formatters:
         values = [row.get(name) for row in rows]

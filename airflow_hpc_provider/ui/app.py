@@ -1,0 +1,118 @@
+"""The routes behind the tabs. Airflow leaves a plugin's routes open, so those with data are guarded here."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated
+from urllib.parse import urlencode
+from uuid import UUID
+
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api.security import requires_access_dag
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query
+from fastapi.responses import FileResponse, HTMLResponse, Response
+
+from airflow_hpc_provider.jobs.layout import plain_name
+from airflow_hpc_provider.trace.fields import TraceError
+from airflow_hpc_provider.trace.report import Served, render_run
+from airflow_hpc_provider.trace.report.rendering import static_files
+from airflow_hpc_provider.trace.writing import format_table
+from airflow_hpc_provider.ui.store import RUN_KEYS, TASK_KEYS, Run, read_run
+from airflow_hpc_provider.ui.task_page import render_task
+from airflow_hpc_provider.ui.tries import Try, every_job
+
+_STATIC_URL = "../../static"
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+app = FastAPI(openapi_url=None)
+guarded = APIRouter(
+    prefix="/dags/{dag_id}",
+    dependencies=[
+        Depends(requires_access_dag("GET", entity))
+        for entity in (DagAccessEntity.TASK_INSTANCE, DagAccessEntity.XCOM)
+    ],
+)
+
+
+@app.get("/static/{version}/{name}")
+def static(name: str) -> FileResponse:
+    if name not in static_files():
+        raise HTTPException(404, "No such file")
+    return FileResponse(
+        static_files()[name], headers={"Cache-Control": "private, max-age=31536000, immutable"}
+    )
+
+
+@guarded.get("/run")
+def run_page(dag_id: str, run_id: str) -> HTMLResponse:
+    run = _read(dag_id, run_id)
+    query = urlencode({"run_id": run_id})
+    jobs = []
+    for owner, job in every_job(run.tries, _now()):
+        job.link = _try_url(query, owner, back=True)
+        jobs.append(job)
+    served = Served(_STATIC_URL, f"trace?{query}", run.is_live)
+    return HTMLResponse(render_run(jobs, dag_id, run_id, served, run.notes), headers=_PRIVATE)
+
+
+@guarded.get("/trace")
+def trace_table(dag_id: str, run_id: str, fields: str | None = None, raw: bool = False) -> Response:
+    try:
+        table = format_table(
+            [job.trace for _, job in every_job(_read(dag_id, run_id).tries, _now())], fields, raw
+        )
+    except TraceError as error:
+        raise HTTPException(400, str(error)) from None
+    disposition = f'attachment; filename="{plain_name(dag_id)}.{plain_name(run_id)}.trace.txt"'
+    return Response(
+        table,
+        media_type="text/tab-separated-values",
+        headers={**_PRIVATE, "Content-Disposition": disposition},
+    )
+
+
+@guarded.get("/task")
+def task_page(
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    # Airflow leaves the placeholder as it is for a task that is not mapped.
+    map_index: Annotated[str, Query(pattern=r"^(-?[0-9]{1,9}|\{MAP_INDEX\})$")] = "-1",
+    region_id: UUID | None = None,
+    region_index: int | None = None,
+    try_id: UUID | None = None,
+    back: bool = False,
+) -> HTMLResponse:
+    run = _read(dag_id, run_id, task_id, -1 if map_index == "{MAP_INDEX}" else int(map_index))
+    tries = [one for one in run.tries if one.region == (region_id, region_index) and not back] or run.tries
+    if not tries:
+        raise HTTPException(404, f"The run {run_id} has no such instance of the task {task_id}")
+    query = urlencode({"run_id": run_id})
+    page = render_task(
+        tries,
+        next((one for one in tries if one.id == try_id), None),
+        now=_now(),
+        served=Served(_STATIC_URL, is_live=run.is_live),
+        link=lambda one: _try_url(query, one, back),
+        back=f"run?{query}" if back else None,
+        notes=run.notes,
+    )
+    return HTMLResponse(page, headers=_PRIVATE)
+
+
+app.include_router(guarded)
+
+
+def _read(dag_id: str, run_id: str, task_id: str | None = None, map_index: int = -1) -> Run:
+    if run := read_run(dag_id, run_id, task_id, map_index, RUN_KEYS if task_id is None else TASK_KEYS):
+        return run
+    raise HTTPException(404, f"The DAG {dag_id} has no run {run_id}")
+
+
+def _try_url(run_query: str, one: Try, back: bool) -> str:
+    task = urlencode({"task_id": one.task_id})
+    return f"task?{run_query}&{task}&map_index={one.map_index}&try_id={one.id}" + ("&back=1" if back else "")
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

@@ -1,0 +1,135 @@
+"""What one try of a task left in XCom, and the jobs that it describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from airflow_hpc_provider.jobs.states import State
+from airflow_hpc_provider.trace.summary import CACHED, UNWATCHED, Job, tone_of
+
+_WAITING_STATES = ("deferred", "running", "scheduled", "queued")
+"""A task passes through the last two on its way back from the triggerer."""
+_LIVE_STATUS = {State.PENDING: "SUBMITTED", State.HELD: "SUBMITTED"}
+
+
+@dataclass(slots=True)
+class Try:
+    id: UUID
+    task_id: str
+    map_index: int
+    region: tuple[UUID, int]
+    """Tells apart the copies of a mapped or looped task."""
+    number: int
+    state: str | None
+    is_current: bool
+    xcom: dict[str, Any] = field(default_factory=dict)
+
+    # Any task may push anything under these keys, so a value of another shape counts as absent.
+    def mapping(self, key: str) -> dict[str, Any]:
+        value = self.xcom.get(key)
+        return value if isinstance(value, dict) else {}
+
+    def records(self, key: str) -> list[dict[str, Any]]:
+        return mappings_in(self.xcom.get(key))
+
+    @property
+    def has_job(self) -> bool:
+        job = self.mapping("job")
+        return "backend" in job and "workdir" in job and isinstance(job.get("state"), str)
+
+    @property
+    def is_stored_elsewhere(self) -> bool:
+        """A custom XCom backend leaves a reference in place of a value."""
+        keys = self.xcom.keys() if self.has_job else self.xcom.keys() & {"job_details"}
+        return any(isinstance(self.xcom[key], str) for key in keys)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.is_current and self.state in _WAITING_STATES
+
+    @property
+    def job_state(self) -> str:
+        state: str = self.mapping("job")["state"]
+        if self.mapping("trace").get("status") == "CACHED":
+            return CACHED
+        # Nothing can write to XCom once a deferred task is cleared or marked, so that state is stale.
+        return UNWATCHED if tone_of(state) in ("waiting", "running") and not self.is_waiting else state
+
+    @property
+    def failures(self) -> list[dict[str, Any]]:
+        progress = self.mapping("job_details").get("progress")
+        return mappings_in(progress.get("failures")) if isinstance(progress, dict) else []
+
+    def whole_job(self, now: int) -> Job:
+        """The job, or an array taken as one."""
+        state = self.job_state
+        is_live = tone_of(state) in ("waiting", "running")
+        job = Job.of_trace(self.mapping("trace") or self._trace_so_far(), state, now if is_live else None)
+        job.has_ranks = self.mapping("job_details").get("ranks") not in (None, 1)
+        return job
+
+    def jobs(self, now: int) -> list[Job]:
+        """The job, or each element of an array that has ended."""
+        whole = self.whole_job(now)
+        causes = {failure.get("index"): failure.get("state") for failure in self.failures}
+        elements = [
+            Job.of_trace({**whole.trace, **element}, CACHED if whole.state == CACHED else causes.get(index))
+            for index, element in enumerate(self.records("traces"))
+        ]
+        for element in elements:
+            element.has_ranks = whole.has_ranks
+        return elements or [whole]
+
+    def _trace_so_far(self) -> dict[str, Any]:
+        job, details = self.mapping("job"), self.mapping("job_details")
+        if tone_of(self.job_state) in ("waiting", "running"):
+            status = _LIVE_STATUS.get(job["state"], "RUNNING")
+        else:
+            status = {"completed": "COMPLETED", "failed": "FAILED"}.get(tone_of(self.job_state), "ABORTED")
+        return {
+            **{
+                key: details.get(key)
+                for key in ("submit", "start", "complete", "queue", "cpus", "memory", "time")
+            },
+            "process": self.task_id,
+            "name": self.task_id if self.map_index < 0 else f"{self.task_id} ({self.map_index})",
+            "native_id": job.get("job_id"),
+            "status": status,
+            "exit": job.get("exit_code"),
+            "attempt": self.number,
+            "workdir": job["workdir"],
+            "hostname": details.get("node"),
+            "executor": job["backend"],
+        }
+
+
+def mappings_in(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def every_job(tries: Iterable[Try], now: int) -> Iterator[tuple[Try, Job]]:
+    """Each job once, although a retry may adopt the job of an earlier try, and also reports those before."""
+    by_instance: dict[object, list[Try]] = {}
+    for one in tries:
+        if one.has_job:
+            by_instance.setdefault((one.task_id, one.region), []).append(one)
+    for own in by_instance.values():
+        own.sort(key=lambda one: one.number)
+        latest = {(one.mapping("job")["workdir"], one.mapping("job").get("job_id")): one for one in own}
+        found = [(one, job) for one in latest.values() for job in one.jobs(now)]
+        if earlier := own[-1].records("earlier_traces"):
+            known = {_identity(job) for _, job in found}
+            missing = [job for job in map(Job.of_trace, earlier) if _identity(job) not in known]
+            # The job's own record replaces the little that was known when its try stopped watching.
+            ended = {job.attempt for job in missing}
+            found = [(own[-1], job) for job in missing] + [
+                (one, job) for one, job in found if job.state != UNWATCHED or job.attempt not in ended
+            ]
+        yield from found
+
+
+def _identity(job: Job) -> tuple[object, ...]:
+    return job.trace.get("hash"), job.job_id, job.name
