@@ -1,0 +1,214 @@
+"""The dialogues with LSF's commands."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow_hpc_provider.cluster.schedulers.base import BOUNDED, Dialogue, Reply, Scheduler
+from airflow_hpc_provider.cluster.schedulers.lsf import causes, plan, records, replies
+from airflow_hpc_provider.cluster.schedulers.lsf.records import Record
+from airflow_hpc_provider.cluster.schedulers.lsf.site import INSPECT, Site, read_site
+from airflow_hpc_provider.exceptions import InvalidArgument, RemoteError, Unreachable
+from airflow_hpc_provider.jobs import shell
+from airflow_hpc_provider.jobs.request import Plan, Request
+from airflow_hpc_provider.jobs.states import Answer, JobInfo, JobRef
+
+RETURN_SECONDS = 600
+"""How long a ZOMBI job, or one that ended to be requeued, is given to come back."""
+EVENT_FILES = 3
+"""How many of its event logs bhist reads. Each can hold 100,000 jobs."""
+
+# To bkill, 0 means every job.
+_JOB_ID = re.compile(r"([1-9]\d{0,9})(?:\[([1-9]\d{0,9})\])?", re.ASCII)
+_COLUMNS = ("-noheader", "-o", f"{' '.join(records.FIELDS)} delimiter='{records.DELIMITER}'")
+_Run = tuple[str, int | None, int | None]
+
+
+def _command(*words: str) -> str:
+    # Without LSB_NTRIES a command waits out an outage. Times are printed with no zone.
+    return f"LSB_NTRIES=1 TZ=UTC0 LC_ALL=C {BOUNDED} {shell.join(words)}"
+
+
+def _history(*words: str) -> Dialogue[list[Record]]:
+    """Many login nodes cannot read the event log, so a failure only means that nothing more is known."""
+    reply = yield f"{_command('bhist', '-l', '-n', str(EVENT_FILES), *words)} 2>/dev/null || true"
+    # A record that was cut short has no summary, and may lack its last events.
+    return records.read_long(reply.stdout.rpartition("Summary of time")[0], time.time())
+
+
+def _by_id(found: Iterable[Record]) -> dict[str, list[Record]]:
+    grouped = defaultdict(list)
+    for record in found:
+        grouped[record.job_id].append(record)
+    return grouped
+
+
+def _records_of(job: JobRef, found: Mapping[str, list[Record]]) -> list[Record]:
+    """Ids are reused: keep what carries the token, and of that the latest for each element."""
+    job_id, _, index = job.job_id.rstrip("]").partition("[")
+    own = [
+        record
+        for record in found.get(job_id, ())
+        if (job.token or "") in record.label and record.status and index in ("", str(record.index))
+    ]
+    own.sort(key=lambda record: record.submit_time or 0)
+    return list({record.index: record for record in own}.values())
+
+
+def _run(record: Record) -> _Run:
+    return record.job_id, record.index, record.start_time
+
+
+class Lsf(Scheduler):
+    name = "lsf"
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._has_columns = True
+        self._signalled: dict[_Run, str | None] = {}
+        self._awaited_since: dict[_Run, float] = {}
+
+    def needs_site(self, request: Request) -> bool:
+        return plan.needs_site(request)
+
+    def inspect_site(self) -> Dialogue[dict[str, Any]]:
+        return read_site((yield INSPECT))
+
+    def plan(self, request: Request, site: Mapping[str, Any]) -> Plan:
+        return plan.make_plan(request, Site.of(site, self.settings))
+
+    def read_answer(self, reply: str, status: int) -> Answer:
+        return replies.read_submission(reply, status)
+
+    def query(self, jobs: Sequence[JobRef]) -> Dialogue[dict[JobRef, list[JobInfo]]]:
+        asked = [job for job in jobs if _JOB_ID.fullmatch(job.job_id)]
+        answers: dict[JobRef, list[Record]] = {job: [] for job in set(jobs) - set(asked)}
+        if asked:
+            listed, unknown = yield from self._list(*sorted({_bare_id(job) for job in asked}))
+            current = _by_id(listed)
+            answered = unknown | current.keys()
+            answers |= {job: _records_of(job, current) for job in asked if _bare_id(job) in answered}
+            yield from self._consult_history(answers)
+        return {job: [self._info(record) for record in found] for job, found in answers.items()}
+
+    def _consult_history(self, answers: dict[JobRef, list[Record]]) -> Dialogue[None]:
+        """One bhist call: for jobs that bjobs has forgotten, and once for each that ended with no cause."""
+        forgotten = [job for job, found in answers.items() if not found and _JOB_ID.fullmatch(job.job_id)]
+        # Where LSF has columns it also names causes, and none means that the program failed.
+        ended = [
+            (job, record)
+            for job, found in answers.items()
+            for record in found
+            if causes.lacks_cause(record) and not self._has_columns
+        ]
+        unexplained = {job for job, record in ended if _run(record) not in self._signalled}
+        past: dict[str, list[Record]] = {}
+        if ids := {_bare_id(job) for job in (*forgotten, *unexplained)}:
+            past = _by_id((yield from _history(*sorted(ids))))
+        answers |= {job: _records_of(job, past) for job in forgotten}
+        latest = {(job, record.index): record for job in unexplained for record in _records_of(job, past)}
+        for job, record in ended:
+            known = latest.get((job, record.index), record)
+            if known.status == "EXIT":
+                record.signalled = self._signalled.setdefault(_run(record), known.signalled)
+            else:
+                # It was requeued between the two calls.
+                record.signalled = "Signal <REQUEUE> requested"
+        _trim(self._signalled)
+
+    def _info(self, record: Record) -> JobInfo:
+        if not causes.may_return(record):
+            return causes.job_info(record)
+        since = self._awaited_since.setdefault(_run(record), time.monotonic())
+        _trim(self._awaited_since)
+        return causes.job_info(record, give_time=time.monotonic() - since < RETURN_SECONDS)
+
+    def _list(self, *selection: str) -> Dialogue[tuple[list[Record], set[str]]]:
+        """What bjobs lists, and the ids that it says it does not know."""
+        if self._has_columns:
+            reply = yield _command("bjobs", "-a", *_COLUMNS, *selection)
+            found = records.read_rows(reply.stdout, time.time())
+            if _is_answer(reply, found):
+                return found, records.read_unknown(reply.stderr + reply.stdout)
+        reply = yield _command("bjobs", "-a", "-UF", *selection)
+        found = records.read_long(reply.stdout, time.time())
+        if not _is_answer(reply, found):
+            if re.search(r"No such queue|Unknown user|Bad user", reply.stderr):
+                raise InvalidArgument(f"bjobs refused the request: {replies.complaint(reply)}")
+            raise Unreachable(f"bjobs failed: {replies.complaint(reply)}")
+        self._has_columns = False
+        return found, records.read_unknown(reply.stderr)
+
+    def find(self, job: JobRef) -> Dialogue[list[str]]:
+        def ids(found: list[Record]) -> list[str]:
+            return sorted({r.job_id for r in found if job.token and job.token in r.label}, key=int)
+
+        # Other names may mean something else to -J, such as a job group.
+        by_name = (
+            ("-J", job.name) if job.name and re.fullmatch(r"[A-Za-z][\w.-]*", job.name, re.ASCII) else ()
+        )
+        listed, _ = yield from self._list(*by_name)
+        return ids(listed) or ids((yield from _history("-a", *by_name)))
+
+    def cancel(self, jobs: Sequence[JobRef]) -> Dialogue[None]:
+        asked = [job for job in jobs if _JOB_ID.fullmatch(job.job_id)]
+        if checked := sorted({_bare_id(job) for job in asked if job.token}):
+            # bkill cannot be told to check the name, and the id may be another job's by now.
+            current = _by_id((yield from self._list(*checked))[0])
+            asked = [job for job in asked if _bare_id(job) not in current or _records_of(job, current)]
+        if not (ids := sorted({job.job_id for job in asked})):
+            return
+        reply = yield _command("bkill", *ids)
+        if replies.read_kills(reply.stdout + reply.stderr).issuperset(ids):
+            return
+        error = Unreachable if _was_cut_off(reply) or replies.is_outage(reply.stderr) else RemoteError
+        raise error(f"bkill failed: {replies.complaint(reply)}")
+
+    def list_jobs(self, since: int, user: str | None, job_queue: str | None) -> Dialogue[list[JobInfo]]:
+        selection = [*(("-u", user) if user else ()), *(("-q", job_queue) if job_queue else ())]
+        listed, _ = yield from self._list(*selection)
+        cutoff = time.time() - since
+        past: list[Record] = []
+        if since:
+            start = datetime.fromtimestamp(max(cutoff, 0), UTC)
+            past = yield from _history("-d", "-C", f"{start:%Y/%m/%d/%H:%M},", *selection)
+        latest = {(record.job_id, record.index): record for record in (*past, *listed)}
+        rows = [causes.job_info(record) for record in latest.values()]
+        # bjobs gives whole minutes.
+        rows = [row for row in rows if not row.state.ended or (since and (row.end_time or 0) >= cutoff - 60)]
+        return sorted(rows, key=lambda row: (int(row.job_id), row.index or 0))
+
+    def describe(self) -> Dialogue[str]:
+        reply = yield f"{_command('lsid')} && {_command('bparams')} >/dev/null"
+        version = re.search(r"^.*(?:LSF|[Ll]ava).* \d+\.\d.*", reply.stdout, re.MULTILINE)
+        if reply.status or not version:
+            raise Unreachable(f"LSF did not answer: {replies.complaint(reply)}")
+        return version[0].partition(",")[0]
+
+
+def _bare_id(job: JobRef) -> str:
+    return job.job_id.partition("[")[0]
+
+
+def _was_cut_off(reply: Reply) -> bool:
+    return reply.status in (124, 137)
+
+
+def _is_answer(reply: Reply, found: Sequence[Record]) -> bool:
+    """False if bjobs refused the call. Notices of an outage can come before an answer, but not after."""
+    last_words = reply.stderr.strip().rpartition("\n")[2]
+    answered = bool(found) or records.says_no_jobs(reply.stderr + reply.stdout)
+    failed = replies.is_outage(last_words) and not records.says_no_jobs(last_words)
+    if _was_cut_off(reply) or (failed and (reply.status or not answered)):
+        raise Unreachable(f"bjobs got no answer: {replies.complaint(reply)}")
+    return answered
+
+
+def _trim(memory: dict[_Run, Any], limit: int = 100_000) -> None:
+    for key in list(memory)[:-limit] if len(memory) > 2 * limit else ():
+        del memory[key]
