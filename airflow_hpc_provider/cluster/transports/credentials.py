@@ -79,23 +79,19 @@ class _Login:
         if not session.is_authenticated() and self._password:
             self._try_password(self._password)
         if not session.is_authenticated():
-            raise self._refusal()
+            raise self._give_up()
 
     def _try_password(self, password: str) -> None:
         if time.monotonic() < self._credentials.password_paused_until:
             self._notes.append("The password failed a moment ago, and is held back to avoid a lock-out.")
             return
-        try:
-            with self._attempt():
-                if "password" in self._methods:
-                    self._password_sent = True
-                    self._tried.append("the password")
-                    self._learn(self._session.auth_password(self._hop.user, password, fallback=False))
-                elif "keyboard-interactive" in self._methods:
-                    self._learn(self._session.auth_interactive(self._hop.user, self._answer))
-        finally:
-            if self._password_sent and not self._session.is_authenticated():
-                self._credentials.password_paused_until = time.monotonic() + _PASSWORD_PAUSE
+        with self._attempt():
+            if "password" in self._methods:
+                self._password_sent = True
+                self._tried.append("the password")
+                self._learn(self._session.auth_password(self._hop.user, password, fallback=False))
+            elif "keyboard-interactive" in self._methods:
+                self._learn(self._session.auth_interactive(self._hop.user, self._answer))
 
     def _answer(self, _title: str, _instructions: str, prompts: Sequence[tuple[str, bool]]) -> list[str]:
         if not prompts:
@@ -125,11 +121,13 @@ class _Login:
             if self._session.farewell:
                 self._notes.append(f"The server hung up: {self._session.farewell}.")
             if self._session.farewell or self._prompted:
-                raise self._refusal() from None
+                raise self._give_up() from None
             if not self._session.is_active() or time.monotonic() - began >= self._session.auth_timeout:
                 raise Unreachable(f"{self._hop} stopped answering during the login.") from error
 
-    def _refusal(self) -> AccessDenied:
+    def _give_up(self) -> AccessDenied:
+        if self._password_sent:
+            self._credentials.password_paused_until = time.monotonic() + _PASSWORD_PAUSE
         parts = [f"The login as {self._hop} was refused."]
         if self._tried:
             parts.append(f"Tried {', '.join(self._tried)}. Check the login name and these credentials.")

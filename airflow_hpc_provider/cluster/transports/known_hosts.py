@@ -80,9 +80,17 @@ def _parse(line: str) -> Entry | None:
     if match := _LINE.fullmatch(line.strip()):
         with suppress(ValueError):
             blob = base64.b64decode(match["key"])
-            if re.fullmatch(r"[\w@.-]+", key_type(blob)):
+            if _is_whole(blob) and re.fullmatch(r"[\w@.-]+", key_type(blob)):
                 return Entry(match["marker"] or "", match["hosts"] or "", blob)
     return None
+
+
+def _is_whole(blob: bytes) -> bool:
+    """A key is a row of fields, each with its length. One that was cut short when copied does not add up."""
+    end = 0
+    while end < len(blob):
+        end += 4 + int.from_bytes(blob[end : end + 4])
+    return end == len(blob)
 
 
 def _matches(pattern: str, name: str) -> bool:

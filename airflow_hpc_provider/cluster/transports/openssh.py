@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import shutil
 import signal
@@ -17,13 +18,7 @@ from pathlib import Path
 from airflow_hpc_provider.cluster.transports.bootstrap import REMOTE_COMMAND
 from airflow_hpc_provider.cluster.transports.known_hosts import known_name
 from airflow_hpc_provider.cluster.transports.pipes import ChildStreams, environment_without_airflow, reap
-from airflow_hpc_provider.cluster.transports.pool import (
-    KEEPALIVE_SECONDS,
-    Connection,
-    Full,
-    Gone,
-    PooledTransport,
-)
+from airflow_hpc_provider.cluster.transports.pool import Connection, Full, Gone, PooledTransport
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_messages import explain_ssh
 from airflow_hpc_provider.exceptions import HpcError, InvalidArgument, Unreachable
@@ -36,10 +31,9 @@ _LONGEST_TEMP = 50
 # The master ends when its input closes, so it cannot outlive a worker that is killed.
 _TETHER = 'exec 3<&0; { read -r _ <&3; rm -rf "$0"; kill 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 # ssh takes these from -F to jump hosts too, and keeps the first value that it reads.
-_FIXED = f"""\
+_FIXED = """\
 BatchMode yes
 Compression no
-ServerAliveInterval {KEEPALIVE_SECONDS}
 ServerAliveCountMax 3
 LogLevel INFO
 RequestTTY no
@@ -89,7 +83,7 @@ class _Master(Connection):
 
     def open(self) -> ChildStreams:
         # Turned away by its master, ssh would log in by itself. This proxy reports that, and prevents it.
-        options = ["-S", self._socket.replace("%", "%%"), "-o", f"ProxyCommand=echo {_NO_SESSION} >&2"]
+        options = ["-S", self._socket.replace("%", "%%"), "-o", f"ProxyCommand=echo {_NO_SESSION} 3>&1 >&2"]
         host = self._settings.host
         arguments = [self._ssh[0], "-F", os.devnull, "-T", *options, "--", host, REMOTE_COMMAND]
         try:
@@ -185,7 +179,11 @@ def _target_arguments(settings: Settings) -> list[str]:
 
 def _config_text(settings: Settings) -> str:
     ssh_folder = Path.home() / ".ssh"
-    lines = [_FIXED, f"ConnectTimeout {max(1, round(settings.conn_timeout))}"]
+    lines = [
+        _FIXED,
+        f"ConnectTimeout {math.ceil(settings.conn_timeout)}",
+        f"ServerAliveInterval {math.ceil(settings.conn_timeout / 3)}",
+    ]
     if settings.no_host_key_check:
         lines += ["StrictHostKeyChecking no", f"UserKnownHostsFile {os.devnull}"]
     else:

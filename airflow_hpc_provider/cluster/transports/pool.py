@@ -14,7 +14,6 @@ from airflow_hpc_provider.cluster.transports.bootstrap import BashProcess, Scrip
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.exceptions import AccessDenied, HpcError, Unreachable
 
-KEEPALIVE_SECONDS = 30
 # How long commands wait at full connections, with none getting in, before another login.
 SESSION_PATIENCE = 2.0
 MOST_CONNECTIONS = 8

@@ -103,7 +103,7 @@ def _check(settings: Settings) -> None:
         raise InvalidArgument(f"The connection's login, {settings.login!r}, is not a user name.")
     if settings.proxy_jump:
         parse_jumps(settings.proxy_jump, "proxy_jump")
-    if settings.key_file and not settings.key_file.isprintable():
+    if settings.key_file and (not settings.key_file.isprintable() or "PRIVATE KEY" in settings.key_file):
         raise InvalidArgument("key_file must be a path. The text of a key goes in private_key.")
     if settings.host_key and settings.no_host_key_check:
         raise InvalidArgument("host_key and no_host_key_check contradict each other. Remove one of them.")

@@ -35,14 +35,14 @@ class _Connection(Connection):
         self._settings = settings
 
     def open(self) -> Streams:
-        session, began = self._tunnel.session, time.monotonic()
+        session = self._tunnel.session
         try:
             channel = session.open_session()
             session.execute(channel, REMOTE_COMMAND)
         except paramiko.SSHException as error:
-            # Simultaneous refusals share one slot for their cause, so not each is a ChannelException.
-            answered = session.is_active() and time.monotonic() - began < self._settings.conn_timeout
-            raise (Full if answered else Gone)(str(error)) from error
+            # A refusal, or a reply stuck behind a large transfer, is no reason to end the other commands.
+            heard = time.monotonic() - session.wire.last_heard < self._settings.conn_timeout / 2
+            raise (Full if heard and session.is_active() else Gone)(str(error)) from error
         except SSH_ERRORS as error:
             raise Gone(str(error)) from error
         return _ChannelStreams(session, channel, self._settings.host)

@@ -109,7 +109,9 @@ def _read(path: Path, host: str, lines: list[str], depth: int) -> None:
             continue
         keyword = match[1].lower()
         value = match[2] if keyword in _COMMANDS else re.sub(r'\s+#[^"]*$', "", match[2])
-        if keyword != "include":
+        if keyword == "hostname":  # paramiko expands it too late for Match.
+            lines.append(f"hostname {value.replace('%h', host)}")
+        elif keyword != "include":
             lines.append(f"{keyword} {value}")
         elif "applies" in _look_up([*lines, "applies yes"], host):
             for pattern in shlex.split(value):

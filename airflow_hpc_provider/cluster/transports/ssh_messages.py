@@ -10,13 +10,15 @@ from airflow_hpc_provider.exceptions import AccessDenied, HpcError, InvalidArgum
 _BAD_HOST_KEY = re.compile(r"Host key verification failed|REVOKED HOST KEY")
 _DENIED = re.compile(r"Permission denied \(|Too many authentication failures")
 _MISCONFIGURED = re.compile(r"[Bb]ad configuration option|Bad owner or permissions|Unable to negotiate")
-_NO_ROUTE = re.compile(r"connect to host|Could not resolve|open failed|timed out")
+_NO_ROUTE = re.compile(
+    r"connect to host|Could not resolve|open failed|timed out|refused|No route|not found|No such|loop via"
+)
 _DROPPED = re.compile(r"(kex|ssh)_exchange_identification|Connection (closed|reset) by|banner exchange")
 
 
 def explain_ssh(errors: str, where: str) -> HpcError:
     """The error for an ssh that gave up before running anything."""
-    said = " ".join(errors.replace("@@", "").split())[-1500:] or "nothing"
+    said = " ".join(word for word in errors.split() if word.strip("@"))[-1500:] or "nothing"
     if _BAD_HOST_KEY.search(errors):
         return AccessDenied(
             f"ssh does not trust a host key on the way to {where}. Check the key with the site, then log in "

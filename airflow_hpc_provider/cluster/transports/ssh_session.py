@@ -32,6 +32,7 @@ class Wire:
         self._received = b""
         self._position = 0
         self._closed = False
+        self.last_heard = time.monotonic()
         self.caller = threading.local()
 
     def send(self, data: bytes) -> int:
@@ -45,6 +46,7 @@ class Wire:
     def recv(self, size: int) -> bytes:
         if self._position >= len(self._received):
             self._received, self._position = self._link.recv(_READ_AHEAD), 0
+            self.last_heard = time.monotonic()
         data = self._received[self._position : self._position + size]
         self._position += len(data)
         return data

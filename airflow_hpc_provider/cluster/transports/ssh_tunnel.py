@@ -15,7 +15,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 from airflow_hpc_provider.cluster.transports.credentials import Credentials
 from airflow_hpc_provider.cluster.transports.host_trust import HostTrust
 from airflow_hpc_provider.cluster.transports.pipes import hang_up
-from airflow_hpc_provider.cluster.transports.pool import KEEPALIVE_SECONDS, Dropped
+from airflow_hpc_provider.cluster.transports.pool import Dropped
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_config import Hop, find_route
 from airflow_hpc_provider.cluster.transports.ssh_messages import explain_ssh
@@ -23,6 +23,7 @@ from airflow_hpc_provider.cluster.transports.ssh_session import Session
 from airflow_hpc_provider.exceptions import HpcError, InvalidArgument, Unreachable
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
+_KEEPALIVE_SECONDS = 30
 
 
 class Tunnel:
@@ -38,7 +39,7 @@ class Tunnel:
                 is_target = hop is route[-1]
                 session = self._greet(hop, HostTrust(hop, settings, is_target=is_target))
                 credentials.log_in(session, hop, is_target=is_target)
-                session.set_keepalive(KEEPALIVE_SECONDS)
+                session.set_keepalive(_KEEPALIVE_SECONDS)
         except BaseException:
             self.close()
             raise
