@@ -10,6 +10,7 @@ from tests.labs.isolation import isolate
 from tests.labs.sites import LocalSite, Site, SlurmSite
 from tests.labs.slurm import SlurmLab
 from tests.labs.sshd import SshLab
+from tests.standins.lsf.lab import LsfLab, LsfSite
 from tests.standins.google.lab import GoogleSite, GoogleStandIn, trust_only_the_stand_in
 
 isolate()
@@ -19,6 +20,8 @@ trust_only_the_stand_in()
 SITES = [
     "local",
     "slurm",
+    "lsf",
+    "volclava",
     "google",
 ]
 
@@ -75,6 +78,18 @@ def slurm_site(slurm_lab):
 def google_site():
     with GoogleStandIn() as lab:
         yield define(GoogleSite(lab))
+
+
+@pytest.fixture(scope="session")
+def lsf_site():
+    with LsfLab("lsf") as lab:
+        yield define(LsfSite(lab))
+
+
+@pytest.fixture(scope="session")
+def volclava_site():
+    with LsfLab("volclava") as lab:
+        yield define(LsfSite(lab))
 
 
 @pytest.fixture(params=SITES)

@@ -7,6 +7,7 @@ import marshal
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from . import bsub, reports
@@ -27,7 +28,7 @@ SETTINGS = {
     "outage": None,
 }
 queue = Queue(FOLDER, SETTINGS)
-calls = []
+calls, array_signals = [], []
 
 
 def split(arguments, switches, valued):
@@ -79,7 +80,9 @@ def bjobs(arguments):
 
 
 def bhist(arguments):
-    options, ids = split(arguments, ["-a", "-d", "-l"], ["-n", "-J", "-q", "-u", "-C"])
+    options, ids = split(arguments, ["-a", "-d", "-l", "-t"], ["-n", "-J", "-q", "-u", "-C", "-T"])
+    if "-t" in options:
+        return reports.timeline(array_signals), "", 0
     jobs = select(queue.jobs, options, set(ids))
     jobs = [job for job in jobs if ids or "-a" in options or job.ended == ("-d" in options)]
     if not jobs:
@@ -93,7 +96,7 @@ def act_on(ids, verb, action):
         jobs = select(remembered(), {}, set() if name == "0" else {name})
         live = [job for job in jobs if not job.ended]
         for job in live:
-            action(job)
+            action(job, len(jobs) > 1)
         if not live:
             stderr += f"Job <{name}>: {'Job has already finished' if jobs else 'No matching job found'}\n"
         elif len(jobs) > 1 and not IBM:
@@ -105,19 +108,23 @@ def act_on(ids, verb, action):
 
 
 def ending(request, term):
-    def end(job):
-        job.log(f"Signal <{request}> requested by user or administrator <{reports.USER}>")
+    def end(job, whole_array):
+        event = f"Signal <{request}> requested by user or administrator <{reports.USER}>"
+        if whole_array and not IBM:
+            array_signals.append((time.time(), job.submission.id, event))
+        else:
+            job.log(event)
         queue.kill(job, term)
 
     return end
 
 
-def stop(job):
+def stop(job, _):
     job.status = "USUSP" if job.hosts else "PSUSP"
     job.signal(signal.SIGSTOP)
 
 
-def resume(job):
+def resume(job, _):
     job.status = "RUN" if job.hosts else "PEND"
     job.signal(signal.SIGCONT)
 

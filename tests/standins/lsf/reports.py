@@ -114,6 +114,10 @@ def history(job, ibm):
     return wrap(text) + f"\nSummary of time in seconds spent in various states by  {time.asctime()}\n"
 
 
+def timeline(signals):
+    return wrap("".join(_event(moment, f"Job <{job_id}>, s{event[1:]}") for moment, job_id, event in signals))
+
+
 def wrap(text):
     """At 79 columns, wherever that falls."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -115,6 +116,17 @@ def read_long(text: str, now: float) -> list[Record]:
         _read_record(job_id, index, body, now)
         for job_id, index, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
     ]
+
+
+def read_array_signals(text: str, now: float) -> dict[str, list[tuple[int, str]]]:
+    """From ``bhist -t``: by job id, the time and words of each request to kill or requeue the whole job."""
+    signals = defaultdict(list)
+    for stamp, event in _EVENT.findall(text):
+        if request := re.match(r"Job <(\d+)>, signal (<(?:KILL|REQUEUE\w*)>)", event):
+            signals[request[1]].append(
+                (read_time(stamp, now) or 0, f"Signal {request[2]} requested for the array")
+            )
+    return signals
 
 
 def _read_record(job_id: str, index: str | None, body: str, now: float) -> Record:

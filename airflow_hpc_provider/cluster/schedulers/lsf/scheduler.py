@@ -41,6 +41,24 @@ def _history(*words: str) -> Dialogue[list[Record]]:
     return records.read_long(reply.stdout.rpartition("Summary of time")[0], time.time())
 
 
+def _add_array_signals(found: Iterable[Record]) -> Dialogue[None]:
+    """volclava leaves a signal for a whole array out of its elements' histories. Its timeline has it."""
+    killed = [r for r in found if r.index and r.start_time and (r.exit_code or 0) > 128 and not r.signalled]
+    if not killed:
+        return
+    start = _since(min(record.start_time or 0 for record in killed))
+    reply = yield f"{_command('bhist', '-t', '-T', start)} 2>/dev/null | grep -F ', signal <' || true"
+    signals = records.read_array_signals(reply.stdout, time.time())
+    for record in killed:
+        for moment, words in signals.get(record.job_id, ()):
+            if (record.start_time or 0) <= moment <= (record.end_time or 0):
+                record.signalled = words
+
+
+def _since(moment: float) -> str:
+    return f"{datetime.fromtimestamp(max(moment, 0), UTC):%Y/%m/%d/%H:%M},"
+
+
 def _by_id(found: Iterable[Record]) -> dict[str, list[Record]]:
     grouped = defaultdict(list)
     for record in found:
@@ -112,6 +130,7 @@ class Lsf(Scheduler):
             past = _by_id((yield from _history(*sorted(ids))))
         answers |= {job: _records_of(job, past) for job in forgotten}
         latest = {(job, record.index): record for job in unexplained for record in _records_of(job, past)}
+        yield from _add_array_signals(latest.values())
         for job, record in ended:
             known = latest.get((job, record.index), record)
             if known.status == "EXIT":
@@ -175,8 +194,7 @@ class Lsf(Scheduler):
         cutoff = time.time() - since
         past: list[Record] = []
         if since:
-            start = datetime.fromtimestamp(max(cutoff, 0), UTC)
-            past = yield from _history("-d", "-C", f"{start:%Y/%m/%d/%H:%M},", *selection)
+            past = yield from _history("-d", "-C", _since(cutoff), *selection)
         latest = {(record.job_id, record.index): record for record in (*past, *listed)}
         rows = [causes.job_info(record) for record in latest.values()]
         # bjobs gives whole minutes.
