@@ -41,8 +41,8 @@ _CONNECTION_FIELDS = {
         "Choose openssh for two-factor and Kerberos sites. Default: paramiko",
         enum=["paramiko", "openssh"],
     ),
-    "memory_unit": _field("LSF memory unit", "The site's LSF_UNIT_FOR_LIMITS. Default: ask the cluster"),
-    "memory_scope": _field("LSF memory scope", "What a memory request counts per. Default: ask the cluster"),
+    "memory_unit": _field("LSF memory unit", "KB, MB, GB or TB. Default: ask the cluster"),
+    "memory_scope": _field("LSF memory scope", "job, slot or process. Default: ask the cluster"),
 }
 
 

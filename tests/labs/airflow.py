@@ -14,16 +14,26 @@ import httpx
 import psutil
 
 from tests.labs.airflow_run import Run
-from tests.labs.base import IS_ROOT, Lab, end, free_port, is_alive, run_command, unavailable, wait_until
+from tests.labs.base import (
+    IS_ROOT,
+    REPOSITORY,
+    Lab,
+    end,
+    free_port,
+    is_alive,
+    run_command,
+    unavailable,
+    wait_until,
+)
 from tests.labs.isolation import GUARD, google_guard
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 QUICK_SETTINGS = {
     "core__parallelism": 4,
     "core__max_active_tasks_per_dag": 1000,
     "core__dags_are_paused_at_creation": False,
     "core__min_serialized_dag_update_interval": 0,
     "dag_processor__refresh_interval": 1,
+    "dag_processor__bundle_refresh_check_interval": 0,
     # A new file is parsed at once, and none ever changes.
     "dag_processor__min_file_process_interval": 86400,
     "dag_processor__stale_dag_threshold": 86400,
@@ -109,7 +119,7 @@ class AirflowLab(Lab):
         return process
 
     def stop_triggerer(self, number=signal.SIGTERM, process=None):
-        """Stop the given triggerer, or the oldest. SIGKILL takes its runner too, as a crash of the host does."""
+        """Stop the given triggerer, or the oldest. SIGKILL takes its runner too, like a host's crash."""
         process = process or self.triggerers[0]
         self.triggerers.remove(process)
         runners = process.children() if number == signal.SIGKILL else []

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+REPOSITORY = Path(__file__).resolve().parents[2]
 IS_ROOT = os.geteuid() == 0
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _port_claims = []

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.labs.base import end, is_alive
+from tests.labs.base import REPOSITORY, end, run_command
 
 POLL_INTERVAL = 2
+LOCAL_SCHEDULER = REPOSITORY / "airflow_hpc_provider/wrapper/local_scheduler.sh"
 
 
 @dataclass
@@ -77,42 +77,47 @@ class SlurmSite(Site):
 
 
 class LocalSite(Site):
-    """A job is a wrapper that leads its own session, and its id is that process's."""
+    """Finds its jobs among this machine's processes, by the paths in its own folder that they carry."""
 
     def __init__(self, folder):
-        self._folder = Path(folder)
         work_dir, data_dir = f"{folder}/work", f"{folder}/data"
         os.mkdir(work_dir)
         os.mkdir(data_dir)
         extra = {"scheduler": "local", "work_dir": work_dir, "poll_interval": POLL_INTERVAL}
         connection = json.dumps({"conn_type": "hpc", "extra": extra})
         super().__init__("local", "local_site", connection, work_dir, data_dir)
+        self._prefix = f"{folder}/"
 
     def cancel(self, job_id):
-        assert job_id in self.live_jobs()
-        os.kill(int(job_id), signal.SIGTERM)
+        if folder := self._job_folders().get(job_id):
+            run_command("bash", "-c", 'source "$1" && local_cancel "$2"', "bash", LOCAL_SCHEDULER, folder)
 
     def live_jobs(self):
-        return [str(wrapper.pid) for wrapper in self._matching(self._is_wrapper)]
+        return sorted(self._job_folders())
 
     def close(self):
-        """Kill what is left of this site's jobs, which have all inherited its work folder's path."""
-        end(self._matching(lambda process: self._is_wrapper(process) or self._is_payload(process)))
+        while left := [process for process in psutil.process_iter() if self._is_of_a_job(process)]:
+            end(left)
 
-    def _is_wrapper(self, process):
-        words = process.cmdline()
-        return os.getsid(process.pid) == process.pid and any(
-            word.startswith(f"{self.work_dir}/") and word.endswith("/.hpc/run.sh") for word in words
-        )
+    def _job_folders(self):
+        folders = filter(None, map(self._locked_folder, psutil.pids()))
+        return {folder.name: folder for folder in folders}
 
-    def _is_payload(self, process):
-        return process.environ().get("HPC_WORKDIR", "").startswith(f"{self._folder}/")
+    def _locked_folder(self, pid):
+        """The local scheduler holds a job's lock on descriptor 9 for as long as the job lives."""
+        with suppress(OSError):
+            target = os.readlink(f"/proc/{pid}/fd/9")
+            if target.startswith(self._prefix) and target.endswith("/lock") and pid != os.getpid():
+                return Path(target).parent
+        return None
 
-    @staticmethod
-    def _matching(predicate):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, ProcessLookupError):
-                if predicate(process) and is_alive(process):
-                    found.append(process)
-        return found
+    def _is_of_a_job(self, process):
+        with suppress(psutil.Error):
+            variables = process.environ()
+            paths = (variables.get(name, "") for name in ("HPC_WORKDIR", "HPC_SHARED"))
+            return (
+                self._locked_folder(process.pid)
+                or self._locked_folder(process.ppid())
+                or any(path.startswith(self._prefix) for path in paths)
+            )
+        return False
