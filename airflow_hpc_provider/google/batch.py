@@ -34,8 +34,8 @@ def short_id(job: Message) -> str:
 
 
 def state_name(job: Message) -> str:
-    state = job.status.state
-    return next((known.name for known in batch_v1.JobStatus.State if known == state), f"STATE_{state}")
+    known = job.status.DESCRIPTOR.enum_types_by_name["State"].values_by_number.get(job.status.state)
+    return str(known.name) if known else f"STATE_{job.status.state}"
 
 
 class BatchService:

@@ -10,8 +10,8 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from google.api_core.exceptions import NotFound, PreconditionFailed, RequestRangeNotSatisfiable
 from google.auth.transport.requests import AuthorizedSession
-from google.cloud.storage import Blob, Client
-from google.cloud.storage.retry import DEFAULT_RETRY
+from google.cloud.storage import Blob, Client  # type: ignore[import-untyped]
+from google.cloud.storage.retry import DEFAULT_RETRY  # type: ignore[import-untyped]
 from requests.adapters import HTTPAdapter
 
 from airflow_hpc_provider.exceptions import RemoteError

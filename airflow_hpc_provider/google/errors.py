@@ -9,7 +9,7 @@ import requests
 import urllib3
 from google.api_core import exceptions as api
 from google.auth import exceptions as auth
-from google.cloud.storage.exceptions import DataCorruption
+from google.cloud.storage.exceptions import DataCorruption  # type: ignore[import-untyped]
 
 from airflow_hpc_provider.exceptions import AccessDenied, RemoteError, Unreachable
 

@@ -125,7 +125,8 @@ def _storage(request: RunPipelineRequest, devices: Mapping[str, str]) -> tuple[l
     written = {
         mount.disk for action in request.pipeline.actions for mount in action.mounts if not mount.read_only
     }
-    disks, mounts = [], []
+    disks: list[Json] = []
+    mounts = []
     for volume in _volumes(request.pipeline.resources.virtual_machine):
         device = devices[volume.volume]
         mount: Json = {"mountPath": MOUNTS + device}

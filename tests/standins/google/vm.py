@@ -2,12 +2,15 @@
 Runs one attempt of a task as a VM would, each runnable in a bubblewrap sandbox of its own.
 
 Every image is this machine's ``/usr`` and Python, read-only, with no network and none of the worker's
-files. An image whose name holds ``absent`` cannot be pulled.
+files. An image whose name holds ``absent`` cannot be pulled, and one whose name holds ``biocontainers``
+has only bash and BusyBox, as those do.
 """
 
 import contextlib
+import itertools
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,9 +23,21 @@ IMAGE_ENTRYPOINTS = {"bash": ["bash"]}
 IMAGE_PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin"
 
 
-def _image():
-    words = ["--dev", "/dev", "--proc", "/proc"]
-    for path in ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", sys.base_prefix, sys.prefix):
+def _busybox_tools():
+    busybox = shutil.which("busybox")
+    words = ["--ro-bind", busybox, "/bin/busybox", "--ro-bind", shutil.which("bash"), "/bin/bash"]
+    for tool in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
+        words += ["--symlink", "busybox", f"/bin/{tool}"]
+    return [*words, "--symlink", "/bin", "/usr/bin"]
+
+
+def _image(name):
+    words, folders = ["--dev", "/dev", "--proc", "/proc"], ["/lib", "/lib64"]
+    if "biocontainers" in name:
+        words += _busybox_tools()
+    else:
+        folders += ["/usr", "/etc", "/bin", "/sbin", sys.base_prefix, sys.prefix]
+    for path in folders:
         words += ["--ro-bind-try", path, path]
     return words
 
@@ -30,7 +45,7 @@ def _image():
 def _docker_variables(options):
     """Of Docker's options, only ``--env`` has an effect here."""
     words = shlex.split(options)
-    pairs = [value for flag, value in zip(words, words[1:], strict=False) if flag in ("-e", "--env")]
+    pairs = [value for flag, value in itertools.pairwise(words) if flag in ("-e", "--env")]
     pairs += [word.removeprefix("--env=") for word in words if word.startswith("--env=")]
     return dict(pair.split("=", 1) for pair in pairs)
 
@@ -106,7 +121,14 @@ class Vm:
             **self.variables,
         }
         sandbox = ["bwrap", "--unshare-all", "--as-pid-1", "--hostname", "container", "--chdir", "/"]
-        sandbox += ["--dir", "/root", "--bind", tempfile.mkdtemp(dir=disk), "/tmp", *_image()]
+        sandbox += [
+            "--dir",
+            "/root",
+            "--bind",
+            tempfile.mkdtemp(dir=disk),
+            "/tmp",
+            *_image(container.image_uri),
+        ]
         with self._lock:
             if self._stopped_with:
                 return self._stopped_with
