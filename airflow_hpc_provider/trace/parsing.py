@@ -30,7 +30,7 @@ _MILLISECONDS = {
     **dict.fromkeys(("h", "hour", "hours"), 3_600_000),
     **dict.fromkeys(("d", "day", "days"), 86_400_000),
 }
-_POWERS = {unit[:-1]: 1024**power for power, unit in enumerate(MEMORY_UNITS)}
+_POWERS: dict[str, int] = {unit[:-1]: 1024**power for power, unit in enumerate(MEMORY_UNITS)}
 _MILLISECOND = timedelta(milliseconds=1)
 
 

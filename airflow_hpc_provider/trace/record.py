@@ -16,6 +16,13 @@ from airflow_hpc_provider.trace.parsing import LAST_DATE, UNKNOWN_EXIT, epoch_mi
 
 log = logging.getLogger(__name__)
 
+_PLAIN_TYPES = {
+    name: {"str": str, "perc": float}.get(kind, int)
+    for name, kind in FIELDS.items()
+    if name not in ("env", "exit")
+}
+"""A value of this type, if it is in range, needs no conversion."""
+
 
 class TraceRecord(MutableMapping[str, Any]):
     """
@@ -40,7 +47,7 @@ class TraceRecord(MutableMapping[str, Any]):
         for name in names:
             if (value := values.get(name)) is None:
                 continue
-            if type(value) is int and 0 <= value < UNKNOWN_EXIT and FIELDS[name] in ("num", "time", "mem"):
+            if type(value) is _PLAIN_TYPES.get(name) and (type(value) is str or 0 <= value <= LAST_DATE):
                 record._values[name] = value
             else:
                 record[name] = value
@@ -96,7 +103,7 @@ class TraceRecord(MutableMapping[str, Any]):
             self[name] = default
         return self[name]
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         return self._values.pop(name, *default)
 
     def format(self, column: str, *, raw: bool = False, timezone: str | tzinfo = "UTC") -> str:

@@ -17,13 +17,20 @@ UNWATCHED = "unwatched"
 
 _HOUR = 3_600_000
 _STATE_OF_STATUS = {
-    "NEW": State.PENDING, "SUBMITTED": State.PENDING, "RUNNING": State.RUNNING,
-    "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "ABORTED": State.CANCELLED, "CACHED": CACHED,
+    "NEW": State.PENDING,
+    "SUBMITTED": State.PENDING,
+    "RUNNING": State.RUNNING,
+    "COMPLETED": State.COMPLETED,
+    "FAILED": State.FAILED,
+    "ABORTED": State.CANCELLED,
+    "CACHED": CACHED,
 }
 _TONES = {
     **dict.fromkeys((State.PENDING, State.HELD, State.SUSPENDED), "waiting"),
     **dict.fromkeys((State.CANCELLED, UNWATCHED, "unknown"), "stopped"),
-    State.RUNNING: "running", State.COMPLETED: "completed", CACHED: "cached",
+    State.RUNNING: "running",
+    State.COMPLETED: "completed",
+    CACHED: "cached",
 }
 _NEEDED = (
     *("process", "name", "native_id", "status", "exit", "attempt", "hostname", "submit", "start", "complete"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from typing import Annotated
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 from uuid import UUID
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
@@ -110,8 +110,8 @@ def _read(dag_id: str, run_id: str, task_id: str | None = None, map_index: int =
 
 
 def _try_url(run_query: str, one: Try, back: bool) -> str:
-    task = urlencode({"task_id": one.task_id})
-    return f"task?{run_query}&{task}&map_index={one.map_index}&try_id={one.id}" + ("&back=1" if back else "")
+    url = f"task?{run_query}&task_id={quote(one.task_id)}&map_index={one.map_index}&try_id={one.id.hex}"
+    return f"{url}&back=1" if back else url
 
 
 def _now() -> int:

@@ -128,12 +128,12 @@ def _plot_cell(usage: Usage, text: Callable[[float], str]) -> dict[str, Any] | N
         ]
     if requested:
         asked = " to ".join(dict.fromkeys([text(requested.lowest), text(requested.highest)]))
-        label += f" of {text(requested.median)}"
+        label += f" of {'≤ ' if requested.lowest < requested.highest else ''}{text(requested.highest)}"
         hover.append(f"Requested {asked}")
     return {
         "used": [used.lowest, used.median, used.highest],
         "share": share and [share.lowest, share.median, share.highest],
-        "requested": requested and requested.median,
+        "requested": requested and requested.highest,
         "label": label,
         "hover": hover,
     }

@@ -3,6 +3,9 @@
 
 (() => {
   const LABELLED_ROWS = 40;
+  const MOST_BARS = 120;
+  const BINS = 240;
+  const STACKED = ["failed", "stopped", "completed", "running", "waiting"];
   const TONES = ["waiting", "running", "completed", "stopped", "failed"];
   const BYTES = ["B", "KB", "MB", "GB", "TB", "PB"].map((name, power) => [1024 ** power, ` ${name}`]);
   const UNITS = {
@@ -17,20 +20,32 @@
   // Plotly reads some HTML in any text that it is given.
   const plain = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
   // The end of a name is what tells it from its neighbours.
-  const label = (text, most) => plain(text.length > most ? `…${text.slice(1 - most)}` : text);
+  const shorten = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);
+  const ruler = document.createElement("canvas").getContext("2d");
 
-  function draw(id, traces, { xaxis, yaxis, ...layout }) {
+  function draw(id, traces, { xaxis, yaxis, margin, ...layout }) {
     byId(id).querySelector(":scope > p")?.remove();
     const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
+    // Plotly's automatic margin draws each plot twice.
+    ruler.font = `${font.size}px ${font.family}`;
+    const labelWidth = Math.max(...yaxis.ticktext.map((text) => ruler.measureText(text).width));
     return Plotly.react(id, traces, {
       font,
+      margin: { ...margin, l: labelWidth + 24 },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       showlegend: false,
-      hovermode: "y",
       hoverlabel: { bgcolor: colour("page"), bordercolor: colour("line"), align: "left", font: { ...font, color: colour("text") } },
       xaxis: { gridcolor: colour("line"), griddash: "dot", zeroline: false, nticks: 6, tickangle: 0, ...xaxis },
-      yaxis: { showgrid: false, zeroline: false, automargin: "left", ticklabelstandoff: 8, tickfont: { color: colour("text") }, ...yaxis },
+      yaxis: {
+        ...yaxis,
+        ticktext: yaxis.ticktext.map(plain),
+        tickfont: { color: colour("text") },
+        ticklabelstandoff: 8,
+        showgrid: false,
+        zeroline: false,
+        fixedrange: true,
+      },
       ...layout,
     }, { responsive: true, displayModeBar: false, showTips: false });
   }
@@ -40,72 +55,119 @@
     byId(id).replaceChildren(element("p", {}, text));
   }
 
-  function timelineTicks(rows, names, taskOf) {
-    if (rows.length <= LABELLED_ROWS) return rows.map((row, y) => [y, names[row]]);
-    const spans = new Map();
-    rows.forEach((row, y) => spans.set(taskOf[row], [spans.get(taskOf[row])?.[0] ?? y, y]));
-    const ticks = [];
-    for (const [task, [top, bottom]] of spans) {
-      const middle = (top + bottom) / 2;
-      if (!ticks.length || middle - ticks.at(-1)[0] > rows.length / 25) ticks.push([middle, task]);
+  // A bar for each job: queued, then running in the colour of its outcome.
+  function jobBars(jobs, { span }) {
+    const { jobs: { values, text }, states } = hpc.data();
+    const height = jobs.length <= LABELLED_ROWS ? Math.max(jobs.length * 17, 40) : 360;
+    const width = Math.min((0.65 * height) / jobs.length, 12);
+    const name = ({ row }) => values.name[row] + (values.attempt[row] > 1 ? `, try ${values.attempt[row]}` : "");
+    const lines = Object.fromEntries(TONES.map((tone) => [tone, { x: [], y: [] }]));
+    jobs.forEach((job, y) => {
+      // However short a job was, it leaves a mark.
+      const end = Math.max(job.end, job.start + span / 400);
+      for (const [tone, from, to] of [["waiting", job.submit, job.start], [job.tone, job.start, end]]) {
+        lines[tone].x.push(from, to, null);
+        lines[tone].y.push(y, y, null);
+      }
+    });
+    const hover = {
+      x: jobs.map((job) => (job.start + job.end) / 2),
+      y: [...jobs.keys()],
+      hovertext: jobs.map((job) =>
+        `<b>${plain(name(job))}</b><br>${plain(states[values.state[job.row]][0])}<br>` +
+        `Waited ${text.waited[job.row]}, ran ${text.ran[job.row]}<br>Peak memory ${text.peak_memory[job.row]}`),
+    };
+    let ticks = jobs.map((job, y) => [y, name(job)]);
+    if (jobs.length > LABELLED_ROWS) {
+      ticks = [];
+      for (const [task, own] of Map.groupBy(jobs, (job) => job.task)) {
+        const middle = jobs.indexOf(own[0]) + (own.length - 1) / 2;
+        if (!ticks.length || middle - ticks.at(-1)[0] > jobs.length / 25) ticks.push([middle, task]);
+      }
     }
-    return ticks;
+    const traces = TONES.map((tone) => ({ ...lines[tone], line: { color: colour(tone), width } }));
+    return { traces, hover, ticks, height, rows: jobs.length, hovermode: "y", note: "" };
+  }
+
+  // Thousands of bars would be thinner than a pixel, so each task gets a lane that shows how many at a time.
+  function taskLanes(jobs, { first, span }) {
+    let lanes = [...Map.groupBy(jobs, (job) => job.task)];
+    if (lanes.length > LABELLED_ROWS) lanes = [["All tasks", jobs]];
+    const step = span / BINS;
+    const times = Array.from({ length: BINS }, (_, bin) => first + (bin + 0.5) * step);
+    const traces = [];
+    const hover = { x: [], y: [], hovertext: [] };
+    lanes.forEach(([task, own], lane) => {
+      const counts = Object.fromEntries(STACKED.map((tone) => [tone, new Float64Array(BINS)]));
+      for (const job of own) {
+        for (const [tone, from, to] of [["waiting", job.submit, job.start], [job.tone, job.start, job.end]]) {
+          const [a, b] = [(from - first) / step, (to - first) / step];
+          for (let bin = Math.floor(a); bin < Math.min(b, BINS); bin++) {
+            counts[tone][bin] += Math.min(b, bin + 1) - Math.max(a, bin);
+          }
+        }
+      }
+      const totals = times.map((_, bin) => STACKED.reduce((sum, tone) => sum + counts[tone][bin], 0));
+      const busy = [...times.keys()].filter((bin) => totals[bin - 1] || totals[bin] || totals[bin + 1]);
+      const scale = 0.85 / Math.max(...totals);
+      const x = busy.map((bin) => times[bin]);
+      let floor = busy.map(() => lane + 0.45);
+      for (const tone of STACKED.filter((one) => counts[one].some(Boolean))) {
+        const top = busy.map((bin, position) => floor[position] - counts[tone][bin] * scale);
+        const outline = { x: [...x, ...x.toReversed()], y: [...top, ...floor.toReversed()] };
+        traces.push({ ...outline, fill: "toself", fillcolor: colour(tone), line: { width: 0 } });
+        floor = top;
+      }
+      for (const bin of busy) {
+        const [queued, running] = [counts.waiting[bin], totals[bin] - counts.waiting[bin]].map(Math.round);
+        hover.x.push(times[bin]);
+        hover.y.push(lane);
+        hover.hovertext.push(`<b>${plain(task)}</b><br>${running} running, ${queued} queued`);
+      }
+    });
+    const height = Math.max(lanes.length * 24, Math.min(lanes.length * 56, 280), 120);
+    const note = "Jobs at a time; each lane has its own scale";
+    return { traces, hover, ticks: lanes.map(([task], y) => [y, task]), height, rows: lanes.length, hovermode: "closest", note };
   }
 
   function timeline() {
-    const { jobs: { values, text }, states, tasks } = hpc.data();
-    const toneOf = (row) => states[values.state[row]][1];
-    const begin = (row) => values.submit[row] ?? values.start[row];
-    const rows = [...values.name.keys()].filter((row) => begin(row) && toneOf(row) !== "cached");
-    if (!rows.length) return explain("timeline", "No job ran, or the records hold no times.");
+    const { jobs: { values }, states, tasks } = hpc.data();
+    const begins = values.submit.map((submit, row) => submit ?? values.start[row]);
+    // Plotly shows the browser's time zone. Airflow's may differ, so shift by their distance at the first job.
+    const origin = 1000 * Math.floor((begins.find(Boolean) ?? 0) / 1000);
+    const offset = Date.parse(hpc.formatTime(origin).replace(" ", "T")) - origin;
+    const jobs = tasks
+      .flatMap(([name, count]) => Array(count).fill(name))
+      .map((task, row) => {
+        const submit = begins[row] + offset;
+        const start = submit + (values.waited[row] ?? 0);
+        return { row, task, submit, start, end: start + (values.ran[row] ?? 0), tone: states[values.state[row]][1] };
+      })
+      .filter((job) => begins[job.row] && job.tone !== "cached");
+    if (!jobs.length) return explain("timeline", "No job ran, or the records hold no times.");
 
-    // Plotly has no time zones, so shift everything by the offset at the first job.
-    const origin = begin(rows[0]) - (begin(rows[0]) % 1000);
-    const offset = Date.parse(`${hpc.formatTime(origin).replace(" ", "T")}Z`) - origin;
-    // One broken line for each colour stays quick where thousands of bars would not.
-    const lines = Object.fromEntries(TONES.map((tone) => [tone, { x: [], y: [] }]));
-    const hover = { x: [], y: [], hovertext: [] };
-    const end = (row) => begin(row) + (values.waited[row] ?? 0) + (values.ran[row] ?? 0);
-    const [first, last] = rows.reduce(([a, b], row) => [Math.min(a, begin(row)), Math.max(b, end(row))], [Infinity, 0]);
-    const span = Math.max(last - first, 1000);
-    rows.forEach((row, y) => {
-      const from = begin(row) + offset;
-      const start = from + (values.waited[row] ?? 0);
-      // However short a job was, it leaves a mark.
-      const until = start + Math.max(values.ran[row] ?? 0, span / 400);
-      for (const [tone, a, b] of [["waiting", from, start], [toneOf(row), start, until]]) {
-        lines[tone].x.push(a, b, null);
-        lines[tone].y.push(y, y, null);
-      }
-      hover.x.push((start + until) / 2);
-      hover.y.push(y);
-      hover.hovertext.push(
-        `<b>${plain(values.name[row])}</b><br>${plain(states[values.state[row]][0])}<br>` +
-        `Waited ${text.waited[row]}, ran ${text.ran[row]}<br>Peak memory ${text.peak_memory[row]}`,
-      );
-    });
-
-    const shown = TONES.filter((tone) => lines[tone].x.length);
+    const first = jobs.reduce((earliest, job) => Math.min(earliest, job.submit), Infinity);
+    const span = jobs.reduce((longest, job) => Math.max(longest, job.end - first), 1000);
+    const { traces, hover, ticks, height, rows, hovermode, note } =
+      (jobs.length <= MOST_BARS ? jobBars : taskLanes)(jobs, { first, span });
+    const shown = TONES.filter((tone) => tone === "waiting" || jobs.some((job) => job.tone === tone));
+    byId("timeline-note").textContent = note;
     byId("timeline-key").replaceChildren(
       ...shown.map((tone) => element("span", { className: `key ${tone}` }, tone === "waiting" ? "queued" : tone)),
     );
-    const height = rows.length <= LABELLED_ROWS ? Math.max(rows.length * 17, 40) : 360;
-    const width = Math.min(Math.max((0.65 * height) / rows.length, 1), 12);
-    const ticks = timelineTicks(rows, values.name, tasks.flatMap(([name, count]) => Array(count).fill(name)));
     return draw("timeline", [
-      ...shown.map((tone) => ({ ...lines[tone], mode: "lines", hoverinfo: "skip", line: { color: colour(tone), width } })),
+      ...traces.map((trace) => ({ ...trace, mode: "lines", hoverinfo: "skip" })),
       { ...hover, mode: "none", hoverinfo: "text" },
     ], {
       height: height + 44,
-      margin: { l: 40, r: 24, t: 2, b: 42 },
+      margin: { r: 24, t: 2, b: 42 },
+      hovermode,
       uirevision: "kept",
-      xaxis: { type: "date", range: [first + offset - span / 200, last + offset + span / 100], nticks: 8 },
+      xaxis: { type: "date", range: [first - span / 200, first + span * 1.01], nticks: 8 },
       yaxis: {
-        range: [rows.length - 0.5, -0.5],
-        fixedrange: rows.length <= LABELLED_ROWS,
+        range: [rows - 0.5, -0.5],
         tickvals: ticks.map(([y]) => y),
-        ticktext: ticks.map(([, name]) => `    ${label(name, 32)}`),
-        hoverformat: "d",
+        ticktext: ticks.map(([, name]) => shorten(name, 32)),
       },
     });
   }
@@ -158,15 +220,14 @@
       }).join(" / ");
     return draw(id, [requested, ...used], {
       height: tasks.length * 24 + 34,
-      margin: { l: 40, r: 128, t: 6, b: 28 },
+      margin: { r: 128, t: 6, b: 28 },
       barmode: "overlay",
       hovermode: "closest",
       xaxis: { range: [0, (1.02 * most) / unit], ticksuffix, fixedrange: true, nticks: 4 },
       yaxis: {
         range: [tasks.length - 0.5, -0.5],
-        fixedrange: true,
         tickvals: bars.y,
-        ticktext: tasks.map((task) => `    ${label(task.name, 18)}`),
+        ticktext: tasks.map((task) => shorten(task.name, 18)),
       },
       annotations: tasks.map((task, y) => ({ text: figure(task), y, x: 1, xref: "paper", xanchor: "left", xshift: 4, showarrow: false })),
     });
