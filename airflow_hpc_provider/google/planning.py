@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import re
 import shlex
 from dataclasses import replace
 
@@ -22,6 +23,10 @@ MOST_TASKS = 100_000
 _MOST_PARALLEL = 5000
 _GIBIBYTE = 1024**3
 
+_DIRECTIVE = re.compile(r"^#(SBATCH|BSUB)\s", re.MULTILINE)
+_ARRAY_DIRECTIVE = re.compile(
+    r"^#(SBATCH[^#\n]*\s(--array|-a)|BSUB[^#\n]*\s-J\s*[^\s\[]+\[\d).*", re.MULTILINE
+)
 _MOUNT_OPTIONS = [
     # Uploaded prefixes are folders, and outputs are renamed into place.
     "--implicit-dirs",
@@ -140,8 +145,20 @@ def _allocation(wanted: Resources, cloud: CloudArguments, place: Place, policy: 
     }
 
 
+def _notice(request: Request, machine: Machine, cloud: CloudArguments, place: Place) -> str:
+    notice = f"{NOTICE} Machine type: {machine.name}{' (spot)' if cloud.preemptible else ''}, in {place}."
+    if _DIRECTIVE.search(request.script or ""):
+        notice += " The script's #SBATCH and #BSUB lines are only comments here."
+    return notice
+
+
 def plan_job(request: Request, cloud: CloudArguments, default_project: str | None) -> Plan:
     wanted = _settle(request.resources, request.defaults)
+    if own_array := _ARRAY_DIRECTIVE.search(request.script or ""):
+        raise InvalidArgument(
+            f"Google would run this script once, not as the array of {own_array[0].strip()!r}. Remove that "
+            "line, and use array= and $HPC_INDEX."
+        )
     container = _container(request, cloud, wanted.gpus)
     place = cloud.place(default_project)
     accelerator = accelerator_type(wanted.gpu_type) if wanted.gpus and wanted.gpu_type else ""
@@ -189,7 +206,7 @@ def plan_job(request: Request, cloud: CloudArguments, default_project: str | Non
         cluster=str(place),
         runs_container=True,
         wants_accounting=True,
-        notice=f"{NOTICE} Machine type: {machine.name}{' (spot)' if cloud.preemptible else ''}, in {place}.",
+        notice=_notice(request, machine, cloud, place),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from airflow_hpc_provider.exceptions import HpcError
+from airflow_hpc_provider.jobs.settings import parse_defaults, parse_seconds
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -40,8 +41,8 @@ def google_backend(connection: Connection, impersonation_chain: str | Sequence[s
         credentials,
         project,
         work_dir=extras.get("work_dir"),
-        defaults=extras.get("defaults"),
-        poll_interval=float(extras.get("poll_interval") or 60),
+        defaults=parse_defaults(extras),
+        poll_interval=parse_seconds(extras, "poll_interval", 60),
         api_endpoint=extras.get("api_endpoint"),
         storage_endpoint=extras.get("storage_endpoint"),
     )

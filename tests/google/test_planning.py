@@ -189,6 +189,8 @@ def test_the_largest_array_is_one_small_request():
     [
         ({"request": {"container": None}}, "needs a container"),
         ({"request": {"container": "/images/bwa.sif"}}, "not a Docker image"),
+        ({"request": {"script": "#SBATCH -c 2 --array=1-9\ntrue"}}, "use array="),
+        ({"request": {"script": '#BSUB -J "align[1-9]"\ntrue'}}, "use array="),
         ({"defaults": {}}, "Set location"),
         ({"cloud": {"zones": ["us-east1-b", "us-west1-a"]}}, "us-east1 and us-west1"),
         ({"cloud": {"zones": ["us-east1"]}}, "Give a region as location"),

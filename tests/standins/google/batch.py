@@ -79,7 +79,7 @@ class Cloud:
         def serve(request, context):
             with self.changed:
                 self._calls[name] += 1
-                code, after_doing_it = self._faults[name].pop() if self._faults[name] else (None, True)
+                code, after_doing_it = self._faults[name].pop(0) if self._faults[name] else (None, True)
                 try:
                     reply = getattr(self, name)(request) if after_doing_it else None
                     if code:
@@ -168,7 +168,7 @@ class Cloud:
 
     def fail(self, method, code, times=1, after_doing_it=False):
         with self.changed:
-            self._faults[method] = [(code, after_doing_it)] * times
+            self._faults[method] += [(code, after_doing_it)] * times
 
     def fail_storage(self, status):
         self.storage.failure = status
