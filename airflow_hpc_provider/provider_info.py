@@ -52,6 +52,8 @@ def get_provider_info() -> dict[str, Any]:
         "name": "HPC",
         "description": "Run jobs on SLURM, LSF and Google Batch, and wait for them in the triggerer.",
         "versions": [__version__],
+        "cli": ["airflow_hpc_provider.cli.definition.get_commands"],
+        "extra-links": ["airflow_hpc_provider.links.HpcLink", "airflow_hpc_provider.links.CloudConsoleLink"],
         "connection-types": [
             {
                 "connection-type": "hpc",
