@@ -67,6 +67,12 @@ def test_host_key_may_be_of_any_kind_that_the_server_has(lab, connect, client, k
     assert works(connect(lab, client, host_key=public_key(keys / "rsa").split()[1]))
 
 
+def test_the_ssh_providers_limits_on_algorithms(lab, connect):
+    assert works(connect(lab, ciphers=["aes256-ctr"]))
+    with pytest.raises(InvalidArgument, match="shares no algorithm"):
+        connect(lab, ciphers=["aes256-ctr"], disabled_algorithms={"ciphers": ["aes256-ctr"]}).start("true")
+
+
 def test_host_key_may_hold_an_authority(lab, connect, client, keys):
     assert works(connect(lab, client, host_key=f"@cert-authority * {public_key(keys / 'authority')}"))
 

@@ -54,7 +54,7 @@ def test_a_login_finds_the_commands_of_both_profiles(account, connect):
         "set -euxC; export SHELLOPTS",
         "printf '\\0a\\0\\0b'",
         "trap 'echo bye' EXIT; IFS=x; readonly TMOUT=1; export TMOUT",
-        "cd() { echo moved; }; ls() { echo shadowed; }; export -f cd",
+        "cd() { echo moved; }; ls() { echo shadowed; }; export -f cd ls",
         "shopt -s expand_aliases; alias ls=false printf=false",
         "shopt -s extglob\nf() { case $1 in @(a|b)) ;; esac; }; export -f f",
         "echo 'echo noise; read; set -u; ls() { :; }' >~/env; export BASH_ENV=~/env",
@@ -95,6 +95,13 @@ def bashrc(lab):
 def test_a_missing_bash_is_named(lab, connect, client, bashrc):
     bashrc("PATH=/nowhere\n")
     with pytest.raises(RemoteError, match=r"needs bash 4\.2 .*bash: not found"):
+        connect(lab, client).start("true")
+
+
+def test_a_host_that_is_closed_for_maintenance_is_an_outage(lab, connect, client, bashrc):
+    """The file answers as sshd does while /etc/nologin exists."""
+    bashrc("echo Back on Monday >&2; exit 254\n")
+    with pytest.raises(Unreachable, match="Back on Monday"):
         connect(lab, client).start("true")
 
 

@@ -25,6 +25,8 @@ BASH_ARGUMENTS = ("bash", "--norc", "-c", _LOADER)
 # One line, with no backslash or exclamation mark, reads the same in sh, csh, zsh and fish.
 REMOTE_COMMAND = f"exec bash --norc -c '{_LOADER}'"
 
+# 254 is sshd's status during maintenance (/etc/nologin) and bash's when it cannot fork; 255 is ssh's own.
+OUTAGE_STATUS = 254
 START_TIMEOUT = 120.0
 ERROR_TAIL = 16 * 1024
 _CHUNK = 4 * 1024 * 1024

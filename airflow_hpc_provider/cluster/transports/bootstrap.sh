@@ -37,6 +37,7 @@ hpc_append_to_path() {
 
 if [[ $hpc_login ]]; then
     for hpc_shell in "$BASH" "$SHELL"; do
+        [[ -x $hpc_shell ]] || continue
         case $hpc_shell in
             *csh) hpc_read_login "$hpc_shell" -l ;;
             *zsh) hpc_read_login "$hpc_shell" -l -c "$hpc_ask" ;;
@@ -54,7 +55,9 @@ if [[ $hpc_login ]]; then
     export -n SHELLOPTS BASHOPTS
 fi
 
-builtin cd 2>/dev/null || builtin cd / || exit
+# An exported function that stands in for a basic command, such as rm -i, is an alias by another name.
+unset -f cd pwd echo printf read ls cat cp mv rm ln mkdir grep tar
+cd 2>/dev/null || cd / || exit
 
 # BASH_ENV is a profile too. It is kept for the script's children.
 if [[ $BASH_ENV ]]; then

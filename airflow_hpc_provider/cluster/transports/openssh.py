@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from airflow_hpc_provider.cluster.transports.bootstrap import REMOTE_COMMAND
+from airflow_hpc_provider.cluster.transports.bootstrap import OUTAGE_STATUS, REMOTE_COMMAND
 from airflow_hpc_provider.cluster.transports.known_hosts import known_name
 from airflow_hpc_provider.cluster.transports.pipes import ChildStreams, environment_without_airflow, reap
 from airflow_hpc_provider.cluster.transports.pool import Connection, Full, Gone, PooledTransport
@@ -23,7 +23,6 @@ from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_messages import explain_ssh
 from airflow_hpc_provider.exceptions import HpcError, InvalidArgument, Unreachable
 
-_SSH_FAILED = 255
 _EXIT_SECONDS = 10
 _NO_SESSION = "hpc-no-session"
 # Leaves room for what ssh appends, within the 104 bytes of a socket's path.
@@ -45,11 +44,11 @@ PermitLocalCommand no
 
 class OpenSshTransport(PooledTransport):
     def __init__(self, settings: Settings) -> None:
-        secrets = ("password", "private_key", "private_key_passphrase")
-        if given := [name for name in secrets if getattr(settings, name)]:
+        unusable = ("password", "private_key", "private_key_passphrase", "ciphers", "disabled_algorithms")
+        if given := [name for name in unusable if getattr(settings, name)]:
             raise InvalidArgument(
-                f"transport 'openssh' cannot use {' or '.join(given)}. Use key_file, an agent or a "
-                "ControlMaster connection, or set transport to 'paramiko'."
+                f"transport 'openssh' cannot use {' or '.join(given)}. It takes key_file, an agent, a "
+                "ControlMaster connection and ~/.ssh/config. Use those, or set transport to 'paramiko'."
             )
         super().__init__(settings)
 
@@ -166,7 +165,7 @@ class _ClientStreams(ChildStreams):
         if _NO_SESSION in errors:
             return (Full if "Session open refused" in errors else Gone)(errors)
         with suppress(subprocess.TimeoutExpired):
-            if 0 <= self.child.wait(_EXIT_SECONDS) < _SSH_FAILED:
+            if 0 <= self.child.wait(_EXIT_SECONDS) < OUTAGE_STATUS:
                 return None
         return Unreachable(f"Lost the connection to {self._host} while starting bash. {errors}".strip())
 

@@ -46,6 +46,8 @@ class Settings:
     host_key: tuple[Entry, ...]
     no_host_key_check: bool
     conn_timeout: float
+    ciphers: list[str]
+    disabled_algorithms: dict[str, list[str]]
 
 
 def read_settings(
@@ -66,6 +68,8 @@ def read_settings(
         host_key=parse_host_key(_text(extras, "host_key") or ""),
         no_host_key_check=_flag(extras, "no_host_key_check", default=False),
         conn_timeout=_seconds(extras, "conn_timeout", default=30),
+        ciphers=_names(extras.get("ciphers") or [], "ciphers"),
+        disabled_algorithms=_algorithms(extras.get("disabled_algorithms") or {}),
     )
     _check(settings)
     return settings
@@ -149,6 +153,18 @@ def _seconds(extras: Mapping[str, Any], name: str, *, default: float) -> float:
             f"{name} must be a number of seconds, above 0 and at most {_LONGEST_TIMEOUT}, not {value!r}."
         )
     return float(word)
+
+
+def _names(value: object, name: str) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise InvalidArgument(f"{name} must list the names of algorithms, not be {value!r}.")
+    return value
+
+
+def _algorithms(value: object) -> dict[str, list[str]]:
+    if not isinstance(value, dict):
+        raise InvalidArgument(f'disabled_algorithms must be like {{"kex": ["name"]}}, not {value!r}.')
+    return {kind: _names(names, "disabled_algorithms") for kind, names in value.items()}
 
 
 def _port(port: int | None) -> int | None:

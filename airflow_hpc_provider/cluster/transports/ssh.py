@@ -9,7 +9,7 @@ from contextlib import suppress
 import paramiko
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
-from airflow_hpc_provider.cluster.transports.bootstrap import REMOTE_COMMAND, Streams
+from airflow_hpc_provider.cluster.transports.bootstrap import OUTAGE_STATUS, REMOTE_COMMAND, Streams
 from airflow_hpc_provider.cluster.transports.credentials import Credentials
 from airflow_hpc_provider.cluster.transports.pool import Connection, Full, Gone, PooledTransport
 from airflow_hpc_provider.cluster.transports.settings import Settings
@@ -92,7 +92,7 @@ class _ChannelStreams(Streams):
     def failure(self, errors: str) -> HpcError | None:
         # The streams end a moment before a dying session says so, or a live one sends the shell's status.
         self._channel.status_event.wait(self._session.auth_timeout)
-        if self._channel.exit_status >= 0:
+        if 0 <= self._channel.exit_status < OUTAGE_STATUS:
             return None
         return Unreachable(f"Lost the connection to {self._host} while starting bash. {errors}".strip())
 

@@ -21,6 +21,7 @@ from airflow_hpc_provider.exceptions import InvalidArgument
 _DEEPEST = 16
 _MATCH_TIMEOUT = 30
 _LINE = re.compile(r"(\w+)[\s=]+(.*)")
+_CRITERIA = ("all", "canonical", "final", "host", "originalhost", "user", "localuser")
 _COMMANDS = ("proxycommand", "match")
 
 
@@ -60,7 +61,7 @@ class _Config(SSHConfig):
                 command = base._tokenize(context[-1], host, "match-exec", criterion["param"])
                 if _succeeds(command) == criterion["negate"]:
                     return False
-            elif not base._does_match([criterion], host, *context):
+            elif criterion["type"] not in _CRITERIA or not base._does_match([criterion], host, *context):
                 return False
         return bool(match_list)
 

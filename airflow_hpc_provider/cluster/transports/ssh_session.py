@@ -13,6 +13,8 @@ from typing import Any
 import paramiko
 from paramiko.common import cMSG_CHANNEL_REQUEST, cMSG_CHANNEL_WINDOW_ADJUST
 
+from airflow_hpc_provider.cluster.transports.settings import Settings
+
 _WINDOW = 16 * 1024 * 1024
 _PACKET = 128 * 1024
 _READ_AHEAD = 512 * 1024
@@ -69,18 +71,25 @@ class Session(paramiko.Transport):
     def __init__(
         self,
         link: socket.socket | paramiko.Channel,
-        timeout: float,
+        settings: Settings,
         order_host_keys: Callable[[Sequence[str]], tuple[str, ...]],
     ) -> None:
+        timeout = settings.conn_timeout
         self.wire = Wire(link, timeout)
         self.farewell = ""
         self._order_host_keys = order_host_keys
         wire: Any = self.wire
-        super().__init__(wire, default_window_size=_WINDOW, default_max_packet_size=_PACKET)
+        super().__init__(
+            wire,
+            default_window_size=_WINDOW,
+            default_max_packet_size=_PACKET,
+            disabled_algorithms=settings.disabled_algorithms,
+        )
         self.set_log_channel(_LOG.name)
         self.banner_timeout = self.handshake_timeout = self.auth_timeout = self.channel_timeout = timeout
         options = self.get_security_options()
-        options.ciphers = sorted(options.ciphers, key=lambda cipher: cipher not in _FAST_CIPHERS)
+        fastest_first = sorted(options.ciphers, key=lambda cipher: cipher not in _FAST_CIPHERS)
+        options.ciphers = [cipher for cipher in settings.ciphers or fastest_first if cipher in fastest_first]
 
     @property
     def preferred_keys(self) -> tuple[str, ...]:

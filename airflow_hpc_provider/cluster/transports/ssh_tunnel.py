@@ -53,7 +53,7 @@ class Tunnel:
         self._resources.close()
 
     def _greet(self, hop: Hop, trust: HostTrust) -> Session:
-        session = Session(self._reach(hop), self._timeout, trust.order)
+        session = Session(self._reach(hop), self._settings, trust.order)
         self._sessions.append(session)
         began = time.monotonic()
         try:
@@ -61,7 +61,8 @@ class Tunnel:
             key = session.get_remote_server_key()
         except IncompatiblePeer as error:
             raise InvalidArgument(
-                f'paramiko shares no algorithm with {hop} ({error}). Set "transport": "openssh".'
+                f"paramiko shares no algorithm with {hop} ({error}). Check the connection's ciphers and "
+                "disabled_algorithms, or set transport to 'openssh'."
             ) from None
         except SSH_ERRORS as error:
             if time.monotonic() - began >= self._timeout:
