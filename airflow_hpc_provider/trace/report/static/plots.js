@@ -19,8 +19,8 @@
   const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
   // Plotly reads some HTML in any text that it is given.
   const plain = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
-  // The end of a name is what tells it from its neighbours.
-  const shorten = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);
+  // The end of a name is what tells it from its neighbours, so its groups go first.
+  const shorten = (text, most) => (text.length > most ? `…${text.slice(1 - most).replace(/^[\w-]*[.:]/, "")}` : text);
   const ruler = document.createElement("canvas").getContext("2d");
 
   function draw(id, traces, { xaxis, yaxis, margin, ...layout }) {
