@@ -5,6 +5,9 @@ DEMO_VENV ?= .venv-demo
 LOCK := requirements-dev.lock
 # The tests mostly wait, so more workers than cores pays.
 WORKERS ?= 3
+# SLURM needs root. Where sudo asks for no password use it, and leave no file of root's in the checkout.
+AS_ROOT ?= $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && \
+	echo sudo env CI="$$CI" PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS=-pno:cacheprovider)
 
 .PHONY: help demo ui test lint soak bench lock venv services
 
@@ -18,7 +21,7 @@ ui: $(DEMO_VENV)/installed ## Serve the same example in Airflow's web UI, on 127
 	@$(DEMO_VENV)/bin/python scripts/demo.py serve
 
 test: venv services ## Run all tests, or some: make test ARGS=tests/unit
-	$(VENV)/bin/pytest --numprocesses=$(WORKERS) $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses=$(WORKERS) $(ARGS)
 
 lint: venv ## Run ruff, mypy and ShellCheck
 	@command -v shellcheck >/dev/null || scripts/install-debian-packages.sh shellcheck
@@ -29,10 +32,10 @@ lint: venv ## Run ruff, mypy and ShellCheck
 		xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
 
 soak: venv services ## Run many jobs while things break
-	$(VENV)/bin/python -m tests.faults.soak $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/python -m tests.faults.soak $(ARGS)
 
 bench: venv services ## Measure latency and load
-	$(VENV)/bin/python -m benchmarks $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/python -m benchmarks $(ARGS)
 
 lock: $(VENV)/bin/uv ## Lock what setup.cfg asks for; ARGS=--upgrade takes the newest versions
 	$(VENV)/bin/uv pip compile setup.cfg --quiet --extra=dev --extra=google --universal --python-version=3.11 \

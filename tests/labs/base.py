@@ -137,7 +137,10 @@ class Lab:
         """Start a daemon that stays in the foreground, logging to ``<name>.log``."""
         env = {**self.env, **(env or {})}
         self._tell_keeper(log=self.log_file(name), argv=argv, env=env, cwd=self.folder, **options)
-        return psutil.Process(int(self._keeper.stdout.readline()))
+        try:
+            return psutil.Process(int(self._keeper.stdout.readline()))
+        except psutil.NoSuchProcess:
+            raise RuntimeError(f"{name} ended at once:\n{self.daemon_log(name)[-3000:]}") from None
 
     def processes(self):
         """Everything that the lab started and that still lives, however it detached."""
