@@ -5,6 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import paramiko
 import pytest
 
 from airflow_hpc_provider.cluster.transports import open_transport, pool
@@ -118,3 +119,13 @@ def test_a_server_that_never_greets(client, keep):
         transport = keep(open_transport("127.0.0.1", "ada", None, listener.getsockname()[1], extras))
         with pytest.raises(Unreachable, match=r"no SSH greeting|stopped answering|timed out"):
             transport.start("true")
+
+
+def test_commands_that_end_during_a_change_of_keys(lab, connect, monkeypatch):
+    """paramiko changes keys every 512 MB."""
+    monkeypatch.setattr(paramiko.Packetizer, "REKEY_BYTES", 30_000)
+    logins, transport = lab.logins(), connect(lab)
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda _: run(transport, "head -c 30000 /dev/zero"), range(20)))
+    assert results == [(0, bytes(30000), "")] * 20
+    assert works(transport) and lab.logins() == logins + 1

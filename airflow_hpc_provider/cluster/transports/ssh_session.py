@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import paramiko
-from paramiko.common import cMSG_CHANNEL_REQUEST, cMSG_CHANNEL_WINDOW_ADJUST
+from paramiko.common import cMSG_CHANNEL_CLOSE, cMSG_CHANNEL_REQUEST, cMSG_CHANNEL_WINDOW_ADJUST
 
 from airflow_hpc_provider.cluster.transports.settings import Settings
 
@@ -65,6 +65,31 @@ class Wire:
             self._link.close()
 
 
+class _Outbox:
+    """
+    Stands between a channel and its session, and marks the channel's messages.
+
+    In paramiko a channel's close can overtake another thread's last message on it, and sshd then ends the
+    whole connection. The mark lets the session drop the late message.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.is_closed = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def _send_user_message(self, message: Any) -> None:
+        message.outbox = self
+        self._session._send_user_message(message)
+
+
+def _send_on(channel: paramiko.Channel, message: paramiko.Message) -> None:
+    outbox: Any = channel.transport
+    outbox._send_user_message(message)
+
+
 class Session(paramiko.Transport):
     auth_timeout: float
 
@@ -77,6 +102,7 @@ class Session(paramiko.Transport):
         timeout = settings.conn_timeout
         self.wire = Wire(link, timeout)
         self.farewell = ""
+        self._held_back: list[paramiko.Message] = []
         self._order_host_keys = order_host_keys
         wire: Any = self.wire
         super().__init__(
@@ -95,6 +121,11 @@ class Session(paramiko.Transport):
     def preferred_keys(self) -> tuple[str, ...]:
         return self._order_host_keys(super().preferred_keys)
 
+    def open_channel(self, *arguments: Any, **options: Any) -> paramiko.Channel:
+        channel = super().open_channel(*arguments, **options)
+        channel.transport = _Outbox(self)  # type: ignore[assignment]
+        return channel
+
     def execute(self, channel: paramiko.Channel, command: str) -> None:
         """``exec_command`` waits a round trip, with no timeout. A refusal closes the channel."""
         message = paramiko.Message()
@@ -103,7 +134,7 @@ class Session(paramiko.Transport):
         message.add_string("exec")
         message.add_boolean(True)
         message.add_string(command)
-        self._send_user_message(message)  # type: ignore[attr-defined]
+        _send_on(channel, message)
 
     def acknowledge(self, channel: paramiko.Channel, size: int) -> None:
         """Lets the server send as much again as was taken from a channel's buffers."""
@@ -112,7 +143,32 @@ class Session(paramiko.Transport):
             message.add_byte(cMSG_CHANNEL_WINDOW_ADJUST)
             message.add_int(channel.remote_chanid)
             message.add_int(credit)
-            self._send_user_message(message)  # type: ignore[attr-defined]
+            _send_on(channel, message)
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        """
+        Holds back the reading thread's replies during a change of keys, which comes every 512 MB.
+
+        paramiko would have that thread wait for the exchange that only it can finish, then drop the session.
+        """
+        if threading.current_thread() is self and not self.clear_to_send.is_set():
+            self._held_back.append(message)
+        else:
+            super()._send_user_message(message)  # type: ignore[misc]
+
+    def _send_message(self, message: paramiko.Message) -> None:
+        # paramiko holds a lock around this for every message of a channel.
+        if outbox := getattr(message, "outbox", None):
+            if outbox.is_closed:
+                return
+            outbox.is_closed = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+        super()._send_message(message)  # type: ignore[misc]
+
+    def _parse_newkeys(self, message: paramiko.Message) -> None:
+        super()._parse_newkeys(message)  # type: ignore[misc]
+        held_back, self._held_back = self._held_back, []
+        for reply in held_back:
+            self._send_user_message(reply)
 
     def _parse_disconnect(self, message: paramiko.Message) -> None:
         message.get_int()
