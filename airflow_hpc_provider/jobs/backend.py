@@ -172,6 +172,10 @@ class Backend(ABC):
     def list_jobs(self, since: int, user: str | None, job_queue: str | None) -> list[JobInfo]:
         """Live jobs, and those that ended in the last ``since`` seconds, ordered by id."""
 
+    def job_url(self, job: JobRef) -> str | None:
+        """The job's page in a cloud console. No I/O."""
+        return None
+
     @abstractmethod
     def describe(self) -> str:
         """The scheduler and its version, having checked that it answers."""

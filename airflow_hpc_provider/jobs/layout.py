@@ -131,6 +131,13 @@ class JobFolder:
     def submission(self, group: int) -> str:
         return self.file(f"submission.{group}")
 
+    def job_script(self, group: int) -> str:
+        """Its last line lacks its last word, the first unit, which is added at submission."""
+        return self.file(f"job.{group}")
+
+    def units(self, number: int) -> str:
+        return self.file(f"units/{number}")
+
     def attempt(self, number: int) -> str:
         return f"{self.attempts}/{number}"
 
@@ -143,6 +150,10 @@ class JobFolder:
 
     def log(self, index: int, stream: str) -> str:
         return f"{self.logs}/{index}.{stream}"
+
+    def result(self, index: int) -> str:
+        """What a Python function returned or raised."""
+        return self.file(f"result.{index}")
 
     def shown(self, try_number: int) -> str:
         """How much of the output is already in that try's task log."""

@@ -94,5 +94,7 @@ class Plan:
     cluster: str | None = None
     runs_container: bool = False
     """The backend starts the container itself, with the wrapper inside."""
+    wants_accounting: bool = False
+    """The trace needs ``JobInfo.usage``, so even a success waits for one query."""
     notice: str | None = None
     """Written to the task log before submission."""

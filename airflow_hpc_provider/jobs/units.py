@@ -40,7 +40,9 @@ def parse_time(name: str, value: object) -> int:
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     elif clock := _CLOCK.fullmatch(text):
-        seconds = sum(int(part or 0) * unit for part, unit in zip(clock.groups(), _SECONDS.values(), strict=True))
+        seconds = sum(
+            int(part or 0) * unit for part, unit in zip(clock.groups(), _SECONDS.values(), strict=True)
+        )
     elif not _TIME_PART.sub("", text):
         seconds = sum(
             Decimal(number) * _SECONDS["".join(unit).lower()] for number, *unit in _TIME_PART.findall(text)

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 # What the wrapper tells the outside: the journal, which is the truth, and markers, which are hints.
 
 set_now() {

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034
+# shellcheck shell=bash disable=SC2154,SC2034,SC2119,SC2120,SC1011
 # Runs one unit: the elements that one scheduler job holds. $1 is the first unit of its submission.
 
 forwarded_signals=("${fatal_signals[@]}" USR1 USR2 ALRM URG)
@@ -65,7 +65,7 @@ choose_logs() {
     # A named log starts empty. A script's own is the scheduler's to truncate or to append to.
     [[ ${log_names[stream]} && ! $requeued ]] && : >"${logs[stream]}"
     REPLY=0
-    [[ -s ${logs[stream]} && ! ${log_names[stream]} ]] && REPLY=$(stat -Lc %s -- "${logs[stream]}")
+    [[ -s ${logs[stream]} ]] && REPLY=$(stat -Lc %s -- "${logs[stream]}")
     record log "index=$index" "stream=${names[stream]}" "path=${logs[stream]}" "from=$REPLY"
   done
   log_files=("${logs[@]}")
@@ -199,7 +199,7 @@ main() {
   trap : PIPE
   trap remove_scratch EXIT
   [[ $requeued ]] && find_finished
-  [[ $other_nodes ]] && uses_steps=1
+  [[ $other_nodes ]] && uses_steps=nodes
   [[ $local_logs ]] && mkdir -p -- "$local_logs"
   if [[ $own_folders ]] && ((${#elements[@]})); then
     folders=("${elements[@]%% *}")
@@ -211,7 +211,7 @@ main() {
   fi
   start_measuring
   set_now
-  record start "at=$now" "node=$node" "cpu_model=$cpu_model" "total_memory_kb=$total_memory_kb" \
+  record start "at=$now" "elements=${#elements[@]}" "node=$node" "cpu_model=$cpu_model" "total_memory_kb=$total_memory_kb" \
     "memory_mb=$granted_memory_mb" "${extra_trace[@]/#/trace.}" || fail "cannot write $journal; the disk may be full"
   mark start
 
@@ -227,6 +227,8 @@ main() {
 
   [[ $confirmation || $fatal ]] || { ((exit_status == 0 || ${#elements[@]} > 1)) && confirm; }
   [[ $confirmation == 0 ]] || confirmation=''
+  # Some schedulers record no cause, and then this status is the only sign of a limit.
+  [[ $fatal ]] && exit_status=$((128 + $(kill -l "$fatal")))
   end_leftovers
   set_now
   record end "at=$now" "signal=$signal" "confirmed=${confirmation:+1}" "steps=$uses_steps" || exit_status=1

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034
+# shellcheck shell=bash disable=SC2154,SC2034,SC1011
 # Measuring, with builtins and /proc. Nothing here may change how the payload ends.
 
 # Sets tree to process $1 and its descendants.
@@ -43,12 +43,15 @@ sample_memory() {
 
 # Succeeds if a log has grown, until more has been written than the task log shows live.
 logs_grew() {
-  local stream text grew=1 reads
+  local stream text grew=1 reads reader
   for stream in 0 1; do
     ((log_bytes[stream] <= live_log_bytes)) || continue
     # On NFS, this test also flushes what the payload has written.
     [[ -s ${log_files[stream]} ]] || continue
-    [[ ${log_readers[stream]} ]] || exec {log_readers[stream]}<"${log_files[stream]}" || continue
+    if [[ ! ${log_readers[stream]} ]]; then
+      exec {reader}<"${log_files[stream]}" || continue
+      log_readers[stream]=$reader
+    fi
     for ((reads = 0; reads < 32; reads++)); do
       IFS= read -rd '' -n 65536 -u "${log_readers[stream]}" text || [[ $text ]] || break
       # A log of the script's own may start with older text, which is not shown and so not counted.
@@ -174,7 +177,7 @@ end_measurement() {
   while read -rt 30 -a reply -u "$from_monitor"; do
     [[ ${reply[0]} == "$1" ]] || continue
     ((reply[1])) && fields+=("rss_kb=${reply[1]}" "peak_kb=${reply[2]}" "vmem_kb=${reply[3]}" "peak_vmem_kb=${reply[4]}")
-    ((reply[5])) && uses_steps=1
+    ((reply[5])) && uses_steps=${uses_steps:-1}
     ((reply[6])) && out_of_memory=1
     break
   done

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034
+# shellcheck shell=bash disable=SC2154,SC2034,SC2004
 # Staging on the node. A function that fails sets problem, and returns 1.
 
 # Links or copies $2 to $3, which appears whole or not at all. A move is a copy here: its source is
@@ -9,7 +9,8 @@ place() {
   if [[ $source -ef $target && ($action == link || ! -L $target) ]]; then return; fi
   if [[ $action == link ]]; then
     [[ -L $target ]] && rm -f -- "$target"
-    ln -sT -- "$source" "$target"
+    # Another element may be making the same link.
+    ln -sT -- "$source" "$target" || [[ $source -ef $target ]]
     return
   fi
   [[ -e $partial ]] && rm -rf -- "$partial"

@@ -3,6 +3,7 @@ job_id=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$job_id}}
 array_index=$SLURM_ARRAY_TASK_ID
 node=${SLURMD_NODENAME:-$node}
 ((${SLURM_JOB_NUM_NODES:-1} > 1 || ${SLURM_HET_SIZE:-1} > 1)) && other_nodes=1
+extra_trace=("queue=$SLURM_JOB_PARTITION")
 granted_cpus=$SLURM_CPUS_PER_TASK
 granted_memory_mb=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-1}))
 ((granted_memory_mb)) || granted_memory_mb=

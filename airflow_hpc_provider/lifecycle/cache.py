@@ -1,0 +1,165 @@
+"""``cache=True``: reusing an earlier success. Any doubt is a miss."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
+from airflow_hpc_provider.jobs import layout
+from airflow_hpc_provider.jobs.backend import Backend
+from airflow_hpc_provider.jobs.layout import JobFolder
+from airflow_hpc_provider.lifecycle.draft import Draft
+from airflow_hpc_provider.lifecycle.results import Results, read_ended
+from airflow_hpc_provider.lifecycle.task_log import TaskLog
+from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
+from airflow_hpc_provider.staging.transfers import is_absolute, relative_to
+
+_KEY_LENGTH = 32
+
+
+def look_up(
+    backend: Backend, worker: WorkerFiles, draft: Draft, log: TaskLog
+) -> tuple[Results | None, str | None]:
+    """An earlier job's results, or else the entry under which to keep this job's."""
+    if doubt := _doubt(draft):
+        log.info("Cache miss: %s.", doubt)
+        return None, None
+    manifest = draft.manifest
+    parts = _key_parts(backend, worker, draft)
+    entry = layout.cache_entry(
+        backend.work_dir, manifest.deployment, layout.digest(parts, length=_KEY_LENGTH)
+    )
+    last = layout.cache_entry(
+        backend.work_dir,
+        manifest.deployment,
+        f"last-{layout.digest(manifest.dag_id, manifest.task_id, manifest.map_index)}",
+    )
+    kept, last_parts = (json.loads(text or "{}") for text in backend.read_texts([entry, last]))
+    if parts != last_parts:
+        with suppress(RemoteError):
+            backend.write_texts({last: json.dumps(parts)})
+    if not kept:
+        changed = ", ".join(name for name, part in parts.items() if last_parts.get(name, part) != part)
+        log.info(
+            "Cache miss: %s.",
+            f"changed since the last run: {changed}" if changed else "no equal job has succeeded",
+        )
+        return None, entry
+    for (path, then), now in zip(
+        kept["outputs"].items(), backend.fingerprint(list(kept["outputs"])), strict=True
+    ):
+        if now is None or now != then:
+            log.info("Cache miss: the earlier output %s %s.", path, "has changed" if now else "is gone")
+            return None, entry
+    try:
+        results = read_ended(backend, JobFolder(kept["folder"]))
+    except StagingFailed:
+        results = None
+    if results is None:
+        log.info("Cache miss: the records in %s are gone.", kept["folder"])
+        return None, entry
+    log.info(
+        "Cache hit: job %s had the same script, arguments, environment, container and inputs, and its outputs "
+        "are intact in %s",
+        *(results.outcome.job_id, results.manifest.directory),
+    )
+    for element in results.elements:
+        # Downloads go where this task wants them.
+        element.outputs = draft.details.outputs_of(element.index)
+    return replace(results, cached=True), None
+
+
+def keep(backend: Backend, results: Results) -> None:
+    if results.cached or not (entry := results.details.cache_entry):
+        return
+    paths = set()
+    for element in results.elements:
+        in_own_folder = element.directory == element.folder.path or relative_to(
+            element.folder.path, element.directory
+        )
+        # Later tasks can reach anything in the job's folder through $Task_..., declared or not.
+        paths.update([element.directory] if in_own_folder else [path for _, path in element.files])
+        for transfer in element.transfers():
+            if transfer.action == "move":
+                paths.discard(transfer.source)
+            if transfer.action != "download":
+                paths.add(transfer.target)
+    with suppress(RemoteError):
+        outputs = dict(zip(sorted(paths), backend.fingerprint(sorted(paths)), strict=True))
+        backend.write_texts({entry: json.dumps({"folder": results.manifest.path, "outputs": outputs})})
+
+
+def _doubt(draft: Draft) -> str | None:
+    spec, manifest = draft.spec, draft.manifest
+    if draft.details.earlier:
+        return "an earlier try has done part of the work"
+    if spec.container and not _is_image_file(spec.container):
+        tag = re.search(r"[:@]([^/]*)$", spec.container)
+        if not tag or tag[1] == "latest":
+            return f"the image {spec.container} may have changed; name it by a version or digest"
+    if (
+        manifest.directory != manifest.path
+        and not relative_to(manifest.path, manifest.directory)
+        and not spec.outputs
+    ):
+        return "the job runs outside its own folder and declares no outputs, so there is nothing to check"
+    if any(entry.action == "move" for entry in spec.inputs):
+        return "a job that moves its inputs always runs"
+    return None
+
+
+def _is_image_file(image: str) -> bool:
+    return image.startswith("/")
+
+
+def _key_parts(backend: Backend, worker: WorkerFiles, draft: Draft) -> dict[str, str]:
+    spec, manifest, variants = draft.spec, draft.manifest, draft.elements.variants.values()
+    uploads = {upload.target: upload.source for upload in draft.elements.uploads}
+    inputs = [transfer for variant in variants for transfer in variant.inputs]
+    local = sorted(set(uploads.values()))
+    remote = {
+        t.source for t in inputs if t.action != "upload" and t.source not in uploads and is_absolute(t.source)
+    }
+    # Files that are named in the command are inputs too.
+    named = (word.rpartition("=")[2] for variant in variants for word in variant.words)
+    known = (manifest.shared, *draft.mentioned_folders)
+    remote |= {
+        p for word in named if word.startswith("/") and (p := backend.backend_path(word)).startswith(known)
+    }
+    shell_text = (
+        f"{spec.script}{spec.pre_exec}{spec.post_exec}{spec.words}{spec.function and spec.function.source}"
+    )
+    if "HPC_SHARED" in shell_text:
+        remote.add(manifest.shared)
+    contents = dict(zip(sorted(remote), backend.fingerprint(sorted(remote)), strict=True))
+    contents |= {source: worker.digest(source) for source in local}
+    image = (
+        backend.fingerprint([spec.container]) if spec.container and _is_image_file(spec.container) else None
+    )
+    resources = draft.plans[0].resources
+    parts = {
+        "script": (spec.script, spec.function, spec.pre_exec, spec.post_exec),
+        "arguments": (
+            [variant.words for variant in variants],
+            spec.array_size,
+            spec.items,
+            manifest.own_indices,
+        ),
+        "environment": (
+            *(sorted(spec.env.items()), spec.modules, spec.workdir and manifest.directory),
+            *(spec.resources.fixed.options, spec.defaults.fixed.options, resources.ranks, resources.nodes),
+        ),
+        "container": (spec.container, spec.container_options, image),
+        "inputs": (
+            [(t.target, contents.get(uploads.get(t.source, t.source))) for t in inputs],
+            [(path, contents[path]) for path in sorted(remote)],
+        ),
+        "outputs": [
+            (variant.logs, [o._replace(target="") if o.action == "download" else o for o in variant.outputs])
+            for variant in variants
+        ],
+    }
+    return {name: layout.digest(part, length=_KEY_LENGTH) for name, part in parts.items()}

@@ -1,0 +1,53 @@
+"""The last steps on the worker: downloads, and deleting the sources of moves."""
+
+from __future__ import annotations
+
+from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
+from airflow_hpc_provider.jobs.backend import Backend
+from airflow_hpc_provider.lifecycle.results import Results
+from airflow_hpc_provider.lifecycle.task_log import TaskLog
+from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
+from airflow_hpc_provider.staging.transfers import check_targets, parents
+
+
+def download(backend: Backend, worker: WorkerFiles, results: Results, log: TaskLog) -> None:
+    transfers = list(
+        dict.fromkeys(transfer for element in results.elements for transfer in element.transfers())
+    )
+    check_targets(transfers, "outputs")
+    if not (downloads := [transfer for transfer in transfers if transfer.action == "download"]):
+        return
+    sources = [transfer.source for transfer in downloads]
+    moved = {transfer.source: transfer.target for transfer in transfers if transfer.action == "move"}
+    try:
+        # An earlier try may have got as far as deleting the source of a move.
+        worker.write(
+            backend.get([moved.get(s, s) for s in sources]), [transfer.target for transfer in downloads]
+        )
+    except (RemoteError, StagingFailed) as error:
+        raise StagingFailed(
+            f"The download failed: {error}\nThe results are still in {results.manifest.directory}. "
+            "A retry downloads them again without running the job."
+        ) from error
+    more = f" and {len(downloads) - 1:,} more" if len(downloads) > 1 else ""
+    log.info("Downloaded %s%s", downloads[0].target, more)
+
+
+def finish_moves(backend: Backend, results: Results) -> None:
+    """Until the task has succeeded a move is a copy, so that no failure or retry can lose its source."""
+    transfers = [t for element in results.elements for t in (*element.inputs, *element.transfers())]
+    kept = {t.target for t in transfers if t.action == "move"} - {
+        t.source for t in transfers if t.action == "move" and t.source != t.target
+    }
+    kept |= {t.source for t in transfers if t.action == "link"} & {
+        t.source for e in results.elements for t in e.inputs if t.action == "link"
+    }
+    kept |= {results.manifest.path, results.manifest.directory}
+    holders = {parent for path in kept for parent in (path, *parents(path))}
+    if sources := sorted({t.source for t in transfers if t.action == "move"} - holders):
+        try:
+            backend.remove(sources)
+        except RemoteError as error:
+            raise StagingFailed(
+                f"A moved file has reached its target, but its source could not be deleted: {error}"
+            ) from error

@@ -1,0 +1,253 @@
+"""A job that is planned and checked, and then written to its folder."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from airflow_hpc_provider.exceptions import InvalidArgument, RemoteError, StagingFailed
+from airflow_hpc_provider.jobs import layout
+from airflow_hpc_provider.jobs.backend import Backend, FileStream, Pattern
+from airflow_hpc_provider.jobs.manifest import Group, Manifest
+from airflow_hpc_provider.jobs.ranges import compress_ranges
+from airflow_hpc_provider.jobs.request import Plan, Request
+from airflow_hpc_provider.jobs.secrets import MASK, is_secret_name, mask
+from airflow_hpc_provider.jobs.spec import JobSpec, Rungs
+from airflow_hpc_provider.lifecycle.details import Details
+from airflow_hpc_provider.lifecycle.elements import Elements, covering_paths
+from airflow_hpc_provider.lifecycle.job_files import job_files, text_file
+from airflow_hpc_provider.lifecycle.places import Places, Task
+from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
+from airflow_hpc_provider.staging.placeholders import Placeholders
+from airflow_hpc_provider.staging.transfers import is_absolute, relative_to, under
+
+_MOST_BINDS = 32
+_SCRIPT_IN_TRACE = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What only Airflow knows."""
+
+    task: Task
+    worker: WorkerFiles
+    task_folder: Callable[[str], str]
+    """Resolves ``Task_...`` and ``Pipeline_...``."""
+    node: str | None = None
+    """From ``colocate``."""
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What an earlier try has left to do."""
+
+    rungs: Mapping[int, Rungs]
+    """For each element that did not succeed."""
+    earlier: Manifest
+
+
+def work_identity(spec: JobSpec) -> str:
+    function = spec.function and spec.function.files
+    return layout.digest(
+        *(spec.script, function, spec.words, sorted(_public_env(spec).items())),
+        *(
+            spec.pre_exec,
+            spec.post_exec,
+            spec.modules,
+            spec.container,
+            spec.inputs,
+            spec.outputs,
+            spec.workdir,
+        ),
+        *(spec.array_size, spec.items),
+    )
+
+
+def _public_env(spec: JobSpec) -> dict[str, str]:
+    return {
+        name: MASK if is_secret_name(name) else mask(value, spec.secrets) for name, value in spec.env.items()
+    }
+
+
+class Draft:
+    def __init__(
+        self,
+        backend: Backend,
+        spec: JobSpec,
+        around: Surroundings,
+        places: Places,
+        remainder: Remainder | None,
+    ) -> None:
+        self._backend, self.spec, self._around, self._places = backend, spec, around, places
+        self.mentioned_folders: set[str] = set()
+        placeholders = Placeholders(places.shared, self._task_folder)
+        # A first plan tells whether the script is an array of its own.
+        self._workdir = self._resolve_workdir(placeholders)
+        self._paths: list[str] = []
+        first = None if spec.array_size or spec.script is None else self._plan(Rungs())
+        own_indices = first.own_indices if first else ()
+        size = spec.array_size or len(own_indices) or 1
+        if remainder and remainder.earlier.elements != size:
+            remainder = None
+        rungs = remainder.rungs if remainder else dict.fromkeys(range(size), Rungs())
+        is_array = bool(spec.array_size or own_indices)
+        self.elements = Elements(
+            backend, around.worker, spec, placeholders, sorted(rungs) if is_array else ()
+        )
+        if not is_array:
+            self.elements.indices = [0]
+        outside = {
+            *self.elements.outside_paths(),
+            *self.mentioned_folders,
+            places.shared,
+            *filter(None, [self._workdir]),
+        }
+        self._paths = covering_paths(outside, _MOST_BINDS)
+
+        by_rungs: dict[Rungs, list[int]] = defaultdict(list)
+        for index in sorted(rungs):
+            by_rungs[rungs[index]].append(index)
+        if own_indices:
+            by_rungs = {Rungs(*map(max, zip(*by_rungs, strict=True))): sorted(rungs)}
+        self.plans = [self._plan(step) for step in by_rungs]
+        plan, groups = self.plans[0], list[Group]()
+        for (step, indices), planned in zip(by_rungs.items(), self.plans, strict=True):
+            units = len(own_indices) or -(-len(indices) // spec.array_pack)
+            groups.append(_group(sum(group.units for group in groups), units, indices, step, planned))
+        directory = self._directory(plan)
+        if remainder and own_indices and len(rungs) < size:
+            directory = remainder.earlier.directory
+        task = around.task
+        self.manifest = Manifest(
+            *(places.folder.path, backend.name, plan.name, places.events, places.shared, directory),
+            *(task.dag_id, task.run_id, task.task_id, task.map_index, task.try_number, task.deployment),
+            created=int(time.time()),
+            groups=tuple(groups),
+            elements=size,
+            is_array=is_array,
+            pack=spec.array_pack,
+            own_indices=own_indices,
+            first_index=plan.first_index,
+            max_array_size=plan.max_array_size,
+            one_batch_at_a_time=bool(spec.array_limit),
+            job_queue=plan.resources.job_queue,
+            cluster=plan.cluster,
+            wants_accounting=plan.wants_accounting,
+        )
+        common_uploads = f"{places.folder.path}/inputs" if spec.array_size else None
+        self.elements.find_inputs(directory, common_uploads)
+        self.details = Details(
+            self._record(),
+            [u for u in self.elements.uploads if common_uploads and relative_to(common_uploads, u.target)],
+            {index: variant.inputs for index, variant in self.elements.variants.items()},
+            {index: variant.outputs for index, variant in self.elements.variants.items()},
+            work_identity(spec),
+            remainder.earlier.path if remainder and len(rungs) < size else None,
+        )
+
+    def _task_folder(self, name: str) -> str:
+        self.mentioned_folders.add(folder := self._around.task_folder(name))
+        return folder
+
+    def _resolve_workdir(self, placeholders: Placeholders) -> str | None:
+        if not self.spec.workdir:
+            return None
+        if not (workdir := self._backend.absolute(placeholders.expand(self.spec.workdir))):
+            raise InvalidArgument(
+                f"workdir={self.spec.workdir!r} must be absolute, or start with ~, $SHARED or $Task_<task_id>."
+            )
+        return workdir
+
+    def _plan(self, rungs: Rungs) -> Plan:
+        spec, folder = self.spec, self._places.folder
+        name = layout.plain_name(self._around.task.task_id, 40)
+        return self._backend.plan(
+            Request(
+                folder,
+                f"{name if name[0].isalpha() else f'task{name}'}-{folder.token}",
+                spec.script,
+                replace(spec.resources.at(rungs), node=self._around.node),
+                spec.defaults.at(rungs),
+                self._workdir,
+                bool(spec.array_size),
+                spec.array_limit,
+                spec.container,
+                spec.container_options,
+                tuple(self._paths),
+                spec.cloud,
+            )
+        )
+
+    def _directory(self, plan: Plan) -> str:
+        if self._workdir or not plan.directory:
+            return self._workdir or self._places.folder.path
+        # SLURM would run the job in /tmp instead, and report success.
+        if (
+            is_absolute(plan.directory)
+            and not self._backend.match([Pattern(plan.directory, is_glob=False)])[0]
+        ):
+            raise InvalidArgument(f"The job is set to run in {plan.directory}, which does not exist.")
+        return under(self._places.folder.path, plan.directory).rstrip("/")
+
+    def _record(self) -> dict[str, object]:
+        spec = self.spec
+        source = spec.function.source if spec.function else spec.script
+        script = source or shlex.join(spec.words if self.elements.vary else self.elements.of(0).words)
+        env = "".join(f"{name}={value}\n" for name, value in _public_env(spec).items())
+        return {
+            "script": mask(script, spec.secrets)[:_SCRIPT_IN_TRACE],
+            "env": env.removesuffix("\n") or None,
+            "module": ",".join(spec.modules) or None,
+            "container": spec.container,
+            "tag": spec.tag,
+        }
+
+    def write(self) -> None:
+        """The manifest comes last, since it marks the folder as complete."""
+        manifest, worker = self.manifest, self._around.worker
+        folder, uploads = manifest.folder, self.elements.uploads
+        binds = [
+            *self._paths,
+            *(t.source for v in self.elements.variants.values() for t in v.inputs if t.action == "link"),
+        ]
+        files = chain(
+            (
+                FileStream(path)
+                for path in dict.fromkeys((manifest.events, manifest.shared, folder.path, manifest.directory))
+            ),
+            job_files(
+                self._backend,
+                self.spec,
+                manifest,
+                self.plans,
+                self.elements,
+                [b for b in binds[: 4 * _MOST_BINDS] if is_absolute(b)],
+            ),
+            [text_file(folder.details, self.details.to_json())],
+            chain.from_iterable(worker.read(upload.source, upload.target) for upload in uploads),
+        )
+        try:
+            targets = [upload.target for upload in uploads if relative_to(folder.path, upload.target) is None]
+            self._backend.put(files, fresh=folder.path, targets=targets)
+            self._backend.write_texts({folder.manifest: manifest.to_json()})
+        except RemoteError as error:
+            raise StagingFailed(
+                f"Could not write the job's files under {folder.path}: {error}\n"
+                "Nothing was submitted. Check the free space and permissions there, or the connection's work_dir."
+            ) from error
+
+
+def _group(first: int, units: int, indices: list[int], rungs: Rungs, plan: Plan) -> Group:
+    resources = plan.resources
+    cpus = (resources.cpus or 1) * (resources.ranks or resources.nodes or 1)
+    memory = resources.memory or (
+        resources.memory_per_cpu and resources.memory_per_cpu * cpus // (resources.nodes or 1)
+    )
+    return Group(
+        *(first, units, compress_ranges(indices), tuple(rungs), resources.ranks, cpus, memory),  # type: ignore[arg-type]
+        *(resources.disk, resources.time_limit, resources.gpus, resources.gpu_type),
+    )

@@ -1,0 +1,369 @@
+"""Following one job from its folder to its outcome. Nothing here is lost in a restart."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from airflow_hpc_provider.exceptions import RemoteError, SubmitRejected
+from airflow_hpc_provider.jobs.journal import Journal, parse_journal
+from airflow_hpc_provider.jobs.layout import JobFolder
+from airflow_hpc_provider.jobs.manifest import Manifest
+from airflow_hpc_provider.jobs.states import JobInfo, JobRef, State
+from airflow_hpc_provider.jobs.verdicts import CLEAN, Ending, Outcome, Verdict, all_succeeded
+from airflow_hpc_provider.lifecycle.judge import Judge, Unit
+from airflow_hpc_provider.lifecycle.output import OutputRelay
+from airflow_hpc_provider.lifecycle.report import Reporter, Status
+from airflow_hpc_provider.lifecycle.submitter import Submitted, Submitter
+from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
+from airflow_hpc_provider.lifecycle.watcher import Subscription, Watcher
+
+# Seconds until the scheduler is asked again about an ending that only it can explain.
+_QUERY_DELAYS = (0.5, 2, 5, 5, 10, 20, 40)
+_WHY_PENDING_DELAY = 3
+_ELEMENTS_SHOWN = 20
+_UNITS_PER_TURN = 250
+
+
+class Follower:
+    def __init__(
+        self,
+        watcher: Watcher,
+        manifest: Manifest,
+        log: TaskLog,
+        *,
+        show_output_in_try: int | None = None,
+        on_change: Callable[[Status], None] = lambda _: None,
+        ask_at_once: bool = False,
+    ) -> None:
+        self._watcher, self._manifest, self._log = watcher, manifest, log
+        self._session = session = watcher.session
+        self._folder = manifest.folder
+        self._subscription = Subscription(self._refs, log.trouble)
+        self._submitter = Submitter(watcher, manifest, log)
+        self._reporter = Reporter(session, manifest, log, on_change)
+        self._judge = Judge(session.backend.file_delay, watcher.spacing, manifest.wants_accounting)
+        self._output: OutputRelay | None = None
+        if show_output_in_try and (manifest.own_indices or manifest.elements <= _ELEMENTS_SHOWN):
+            shares = min(manifest.elements, _ELEMENTS_SHOWN)
+            self._output = OutputRelay(session, self._folder, show_output_in_try, log, shares)
+        self._open: dict[int, Unit] = {}
+        self._ended: dict[int, Ending] = {}
+        self._claimants: set[str] = set()
+        self._submission: asyncio.Task[None] | None = None
+        self._batch_ended = asyncio.Event()
+        self._cancelled = False
+        self._rejection: str | None = None
+        self._ask_at_once = ask_at_once
+        self._queries_asked = 0
+        self._has_heard_from_scheduler = False
+        self.seen_live = asyncio.Event()
+        """Set once the scheduler has said that the job is still queued or running."""
+
+    async def run(self) -> Outcome:
+        folder = self._folder
+        with self._watcher.subscribed(self._subscription, folder.token, self._manifest.events):
+            outcome, secrets, shown = await self._session.read_texts(
+                [
+                    folder.outcome,
+                    folder.secrets,
+                    self._output.record_path if self._output else folder.shown(0),
+                ]
+            )
+            self._log.secrets = tuple(json.loads(secrets or "[]"))
+            if self._output:
+                self._output.restore(shown)
+            if outcome:
+                return await self._replay(Outcome.from_json(outcome))
+            self._restart_submission()
+            try:
+                while not await self._observe():
+                    await self._subscription.wake.wait()
+            finally:
+                if self._submission:
+                    self._submission.cancel()
+            return await self._conclude()
+
+    async def cancel(self) -> None:
+        """Returns once the scheduler has been told. ``run`` goes on until the job has really ended."""
+        with suppress(RemoteError):
+            await self._session.write_texts([(self._folder.cancelled, "")])
+        self._note_cancelled()
+        submitter = Submitter(self._watcher, self._manifest, TaskLog(SILENT))
+        with suppress(SubmitRejected):
+            await submitter.read_attempts()
+        told = [batch.ref for batch in submitter.batches]
+        await self._session.cancel(told)
+        await submitter.account_for_attempts()
+        found = await submitter.find_all() if submitter.may_have_duplicates else []
+        late = {ref.job_id: ref for ref in [*found, *(batch.ref for batch in submitter.batches)]}
+        await self._session.cancel(
+            [ref for job_id, ref in late.items() if all(job_id != r.job_id for r in told)]
+        )
+
+    def _note_cancelled(self) -> None:
+        if not self._cancelled:
+            self._cancelled, self._queries_asked = True, 0
+            if self._submission:
+                self._restart_submission()
+
+    def _restart_submission(self) -> None:
+        if self._submission:
+            self._submission.cancel()
+        self._submission = asyncio.create_task(self._submit())
+        self._submission.add_done_callback(lambda _: self._subscription.wake.set())
+
+    async def _submit(self) -> None:
+        if not self._cancelled and (await self._session.read_texts([self._folder.cancelled]))[0] is not None:
+            self._cancelled = True
+        if self._cancelled:
+            await self._submitter.account_for_attempts()
+            return
+        try:
+            await end_predecessors(self._watcher, self._manifest, self._log)
+            await self._submitter.run(self._await_batch_end, self._subscription.wake.set)
+        except SubmitRejected as rejection:
+            self._rejection, self._cancelled = str(rejection), True
+            with suppress(RemoteError):
+                await self._session.write_texts([(self._folder.cancelled, "")])
+
+    async def _await_batch_end(self) -> None:
+        while len(self._ended) < self._submitter.submitted_units:
+            self._batch_ended.clear()
+            await self._batch_ended.wait()
+
+    def _batch_of(self, unit: int) -> Submitted | None:
+        batches = self._submitter.batches
+        position = bisect_right(batches, unit, key=lambda batch: batch.first)
+        return batches[position - 1] if position and unit < self._submitter.submitted_units else None
+
+    def _ref_of(self, unit: int, batch: Submitted) -> JobRef:
+        """Where a duplicate claimed the unit first, it is the one to follow."""
+        claimant = self._open[unit].journal.job_id if unit in self._open else None
+        return replace(batch.ref, job_id=claimant) if claimant and claimant != batch.ref.job_id else batch.ref
+
+    def _refs(self) -> list[JobRef]:
+        refs = {
+            batch.ref
+            for batch in self._submitter.batches
+            if any(unit not in self._ended for unit in range(batch.first, batch.first + batch.units))
+        }
+        refs.update(self._ref_of(unit, batch) for unit in self._open if (batch := self._batch_of(unit)))
+        wants_accounting = self._manifest.wants_accounting or any(
+            u.journal.uses_steps for u in self._open.values()
+        )
+        return [replace(ref, wants_accounting=wants_accounting) for ref in refs]
+
+    async def _observe(self) -> bool:
+        """Take in what the watcher has brought. Returns whether everything has ended."""
+        subscription, submitter = self._subscription, self._submitter
+        subscription.wake.clear()
+        if subscription.error:
+            raise subscription.error
+        assert self._submission
+        if submitted_all := self._submission.done():
+            self._submission.result()
+        markers, rows, sweep = subscription.markers, subscription.rows, subscription.sweep
+        subscription.markers, subscription.rows, subscription.sweep = [], None, False
+        job_id = submitter.batches[0].ref.job_id if submitter.batches else None
+        self._reporter.submission(job_id, submitter.submit_time, submitter.waiting_for)
+
+        changed = await self._units_with_news(markers, look_at_all=sweep or rows is not None)
+        for start in range(0, len(changed), _UNITS_PER_TURN):
+            await self._read_journals(changed[start : start + _UNITS_PER_TURN])
+        if rows is not None:
+            await self._weigh({replace(ref, wants_accounting=False): found for ref, found in rows.items()})
+        if len(self._ended) >= submitter.submitted_units:
+            self._batch_ended.set()
+        finished = submitted_all and all(unit in self._ended for unit in range(submitter.submitted_units))
+        if not finished:
+            self._reporter.progress(unit.journal for unit in self._open.values())
+            self._schedule_query()
+            if self._output:
+                await self._output.save()
+        with suppress(RemoteError):
+            await self._session.remove([f"{self._manifest.events}/{name}" for name in markers])
+        return finished
+
+    async def _units_with_news(self, markers: list[str], *, look_at_all: bool) -> list[int]:
+        numbers = []
+        for _, number, event, *_ in (f"{marker}...".split(".") for marker in markers):
+            numbers.append(number)
+            if event == "end" and number.isdecimal() and int(number) not in self._ended:
+                # The journal can lag behind its marker.
+                self._open.setdefault(int(number), Unit()).marked_as_ended = True
+                self._queries_asked = 0
+        if look_at_all:
+            journals, control = await self._session.list_folders(
+                [self._folder.journals, self._folder.control]
+            )
+            numbers += journals or ()
+            if self._folder.cancelled.rpartition("/")[2] in (control or ()):
+                self._note_cancelled()
+        units = {int(number) for number in numbers if number.isdecimal()}
+        return sorted(unit for unit in units - self._ended.keys() if unit < self._manifest.units)
+
+    async def _read_journals(self, numbers: list[int]) -> None:
+        texts = await self._session.read_texts([self._folder.journal(number) for number in numbers])
+        for number, text in zip(numbers, texts, strict=True):
+            if not text:
+                continue
+            unit = self._open.setdefault(number, Unit())
+            unit.journal = parse_journal(text)
+            self._reporter.started(unit.journal)
+            if ending := self._judge.by_journal(unit, time.monotonic()):
+                await self._settle(number, ending)
+            elif self._output and not self._manifest.is_array and unit.journal.runs:
+                await self._output.relay(unit.journal, 0, "", final=False)
+            if self._manifest.pack > 1:
+                await asyncio.sleep(0)
+
+    async def _weigh(self, answers: dict[JobRef, list[JobInfo]]) -> None:
+        manifest, now = self._manifest, time.monotonic()
+        self._has_heard_from_scheduler = True
+        self._queries_asked += 1
+        self._reporter.scheduler_says(
+            (row for rows in answers.values() for row in rows),
+            has_result=any(unit.journal.end for unit in self._open.values()),
+        )
+        by_index = {
+            ref: {row.index if manifest.is_array else None: row for row in rows}
+            for ref, rows in answers.items()
+        }
+        for batch in list(self._submitter.batches):
+            for number in range(batch.first, batch.first + batch.units):
+                if number % _UNITS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+                if number in self._ended or (rows := by_index.get(self._ref_of(number, batch))) is None:
+                    continue
+                index = (
+                    manifest.own_indices[number]
+                    if manifest.own_indices
+                    else number - batch.first + manifest.first_index
+                )
+                row = rows.get(index) or rows.get(None)
+                is_live = row is not None and not row.state.ended
+                if is_live and number not in self._open:
+                    self.seen_live.set()
+                    continue
+                unit = self._open.setdefault(number, Unit())
+                if is_live and unit.journal.end is None:
+                    self.seen_live.set()
+                if row is None and self._cancelled and not unit.journal.runs:
+                    await self._settle(number, Ending(State.CANCELLED))
+                elif ending := self._judge.by_scheduler(unit, row, now, manifest.group_of(number).time_limit):
+                    await self._settle(number, ending)
+        if self._cancelled:
+            await self._session.cancel(
+                [ref for ref, rows in answers.items() if any(not r.state.ended for r in rows)]
+            )
+
+    def _schedule_query(self) -> None:
+        in_doubt = any(unit.awaits_scheduler for unit in self._open.values())
+        if self._ask_at_once and self._submitter.batches and not self._has_heard_from_scheduler:
+            self._watcher.hurry(self._subscription, 0)
+        elif (in_doubt or self._cancelled) and self._queries_asked < len(_QUERY_DELAYS):
+            self._watcher.hurry(self._subscription, _QUERY_DELAYS[self._queries_asked])
+        elif (
+            self._submitter.batches and not self._has_heard_from_scheduler and not self._reporter.status.start
+        ):
+            self._watcher.hurry(self._subscription, _WHY_PENDING_DELAY)
+        elif not in_doubt:
+            self._watcher.stop_hurrying(self._subscription)
+            self._queries_asked = 0
+
+    async def _settle(self, number: int, ending: Ending) -> None:
+        journal = self._open.pop(number, Unit()).journal
+        if (
+            self._cancelled
+            and ending.state in (State.COMPLETED, State.FAILED, State.LOST)
+            and not all_succeeded(journal)
+        ):
+            ending = replace(ending, state=State.CANCELLED, reason=None)
+        self._ended[number] = ending
+        self._watcher.note_job_ended()
+        batch = self._batch_of(number)
+        job_id = journal.job_id or (batch.ref.job_id if batch else None)
+        if journal.job_id:
+            self._claimants.add(journal.job_id)
+        await self._show_output(number, journal)
+        await self._reporter.unit_ended(number, job_id, journal, ending)
+
+    async def _show_output(self, number: int, journal: Journal) -> None:
+        if self._output and journal.runs and number < 5 * _ELEMENTS_SHOWN:
+            own = self._manifest.own_indices
+            for index in self._manifest.indices_of(number):
+                prefix = f"{own[index] if own else index} " if self._manifest.is_array else ""
+                await self._output.relay(journal, index, prefix, final=True)
+
+    async def _conclude(self) -> Outcome:
+        manifest, submitter = self._manifest, self._submitter
+        never_submitted = (
+            Ending(State.CANCELLED) if self._cancelled else Ending(State.LOST, "its folder is gone")
+        )
+        for number in range(submitter.submitted_units, manifest.units):
+            if number not in self._ended:
+                await self._settle(number, never_submitted)
+            if number % _UNITS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        if submitter.may_have_duplicates and self._claimants:
+            await self._session.cancel(
+                [ref for ref in await submitter.find_all() if ref.job_id not in self._claimants]
+            )
+        verdict, message = self._reporter.conclusion()
+        if self._rejection:
+            verdict, message = Verdict(State.FAILED, "the submission was refused"), self._rejection
+        status = self._reporter.status
+        outcome = Outcome(
+            verdict,
+            message,
+            min(self._claimants) if self._claimants and not manifest.is_array else status.job_id,
+            status.submit,
+            {number: ending for number, ending in self._ended.items() if ending is not CLEAN},
+            tuple((batch.first, batch.units, batch.ref.job_id) for batch in submitter.batches),
+            status.queue,
+            rejected=bool(self._rejection),
+        )
+        text = await self._session.in_thread(outcome.to_json)
+        with suppress(RemoteError):
+            await self._session.write_texts(
+                [(self._folder.outcome, text), *(self._output.unsaved() if self._output else ())]
+            )
+        return outcome
+
+    async def _replay(self, outcome: Outcome) -> Outcome:
+        """The job had already been followed to its end; show what this try's log still lacks."""
+        if self._output:
+            numbers = range(min(self._manifest.units, 5 * _ELEMENTS_SHOWN))
+            texts = await self._session.read_texts([self._folder.journal(number) for number in numbers])
+            for number, text in zip(numbers, texts, strict=True):
+                await self._show_output(number, parse_journal(text or ""))
+            await self._output.save()
+        return outcome
+
+
+async def end_predecessors(watcher: Watcher, manifest: Manifest, log: TaskLog) -> None:
+    """Cancel the jobs of earlier tries, and return once each is known to have ended."""
+    for earlier in await _unfinished(watcher, map(JobFolder, manifest.predecessors)):
+        log.once(
+            earlier.path, "Making sure that the job of try %d has ended: %s", earlier.try_number, earlier.path
+        )
+        follower = Follower(watcher, replace(earlier, predecessors=()), TaskLog(SILENT))
+        await follower.cancel()
+        await follower.run()
+
+
+async def _unfinished(watcher: Watcher, folders: Iterable[JobFolder]) -> list[Manifest]:
+    texts = await watcher.session.read_texts(
+        [path for folder in folders for path in (folder.manifest, folder.outcome)]
+    )
+    return [
+        Manifest.from_json(text)
+        for text, outcome in zip(texts[::2], texts[1::2], strict=True)
+        if text and not outcome
+    ]

@@ -1,0 +1,223 @@
+"""Submitting a job's units once each, from the worker or the triggerer, whoever died in between."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from enum import Enum, auto
+from typing import NamedTuple
+
+from airflow_hpc_provider.exceptions import RemoteError, SubmitRejected
+from airflow_hpc_provider.jobs.attempts import CANCELLED, SUBMIT_SECONDS, Attempt, parse_attempt
+from airflow_hpc_provider.jobs.backend import Batch
+from airflow_hpc_provider.jobs.manifest import Manifest
+from airflow_hpc_provider.jobs.states import Accepted, Answer, Busy, JobRef, Refused, Unclear
+from airflow_hpc_provider.lifecycle.task_log import TaskLog
+from airflow_hpc_provider.lifecycle.watcher import Watcher
+
+_MOST_UNCLEAR_ANSWERS = 5
+
+
+class Submitted(NamedTuple):
+    first: int
+    units: int
+    ref: JobRef
+
+
+class Step(Enum):
+    DONE = auto()
+    READY = auto()
+    """The next attempt may be made."""
+    BUSY = auto()
+    """It may be made once there is room."""
+    UNSURE = auto()
+    """The last attempt may yet turn out to have made a job."""
+    FOLDER_GONE = auto()
+
+
+class Submitter:
+    """Attempt N+1 is claimed only once attempt N is understood, so the accepted ones tile the units."""
+
+    def __init__(self, watcher: Watcher, manifest: Manifest, log: TaskLog) -> None:
+        self._watcher, self._manifest, self._log = watcher, manifest, log
+        self._session = watcher.session
+        self.batches: list[Submitted] = []
+        self.submit_time: int | None = None
+        self.may_have_duplicates = False
+        self.waiting_for: str | None = None
+        self._next_attempt = 0
+        self._next_size = manifest.max_array_size
+        self._last: Answer | None = None
+        self._unclear_answers = 0
+        self._doubted_since: float | None = None
+
+    @property
+    def submitted_units(self) -> int:
+        return self.batches[-1].first + self.batches[-1].units if self.batches else 0
+
+    async def submit_what_fits(self) -> None:
+        """Submit until done, or until something has to be waited for."""
+        while await self.read_attempts() is Step.READY and not (
+            self.batches and self._manifest.one_batch_at_a_time
+        ):
+            await self._submit_next()
+
+    async def run(
+        self, room_for_batch: Callable[[], Awaitable[None]], on_progress: Callable[[], None]
+    ) -> None:
+        """Submit everything. ``room_for_batch`` returns once all that is submitted has ended."""
+        while (step := await self._read_until_sure()) in (Step.READY, Step.BUSY):
+            on_progress()
+            if self._manifest.one_batch_at_a_time:
+                await room_for_batch()
+            async with self._watcher.turn_to_submit() if step is Step.BUSY else nullcontext():
+                await self._submit_next()
+
+    async def account_for_attempts(self) -> None:
+        """Find out what was submitted, and submit no more."""
+        with suppress(SubmitRejected):
+            await self._read_until_sure()
+
+    async def _read_until_sure(self) -> Step:
+        gone_until = time.monotonic() + self._session.backend.file_delay
+        while (step := await self.read_attempts()) in (Step.UNSURE, Step.FOLDER_GONE):
+            if step is Step.FOLDER_GONE:
+                self._log.once("gone", "The job's folder is gone, or cannot be read: %s", self._manifest.path)
+                if not self.batches and (found := await self.find_all()):
+                    self.batches.append(Submitted(0, self._manifest.units, found[0]))
+                elif time.monotonic() >= gone_until:
+                    break
+            await asyncio.sleep(self._watcher.spacing / 2)
+        return step
+
+    async def find_all(self) -> list[JobRef]:
+        """Every job that carries the token, recorded or not."""
+        wanted = self._manifest.ref("", self.submit_time)
+        ids = await self._session.call("find", lambda backend: backend.find(wanted))
+        return [self._manifest.ref(job_id, self.submit_time) for job_id in ids]
+
+    async def read_attempts(self) -> Step:
+        """Catch up with the folder, where others may have made attempts too."""
+        folder = self._manifest.folder
+        [names] = await self._session.list_folders([folder.attempts])
+        if names is None:
+            return Step.DONE if self.submitted_units == self._manifest.units else Step.FOLDER_GONE
+        numbers = range(self._next_attempt, sum(map(str.isdecimal, names)))
+        texts = await self._session.read_texts(
+            [path for number in numbers for path in (folder.attempt(number), folder.found(number))]
+        )
+        for number, text, found in zip(numbers, texts[::2], texts[1::2], strict=True):
+            if number < self._next_attempt:
+                continue
+            attempt = parse_attempt(number, text or "")
+            answer = await self._understand(attempt, found, is_last=number == numbers[-1])
+            if answer is None:
+                return Step.UNSURE
+            if number == self._next_attempt:
+                self._note(attempt, answer)
+        if isinstance(self._last, Refused):
+            raise SubmitRejected(
+                f"{self._manifest.backend} refused the job: {self._last.message}\n"
+                f"The submit command is in {folder.submission(0)}"
+            )
+        if self.submitted_units == self._manifest.units:
+            return Step.DONE
+        return Step.BUSY if self.waiting_for else Step.READY
+
+    async def _understand(
+        self, attempt: Attempt | None, found: str | None, *, is_last: bool
+    ) -> Answer | None:
+        if attempt and self.submit_time is None:
+            self.submit_time = attempt.time
+        answer: Answer = Unclear("The submit command left no reply.")
+        if attempt and attempt.reply == CANCELLED:
+            return Busy(CANCELLED)
+        if attempt and attempt.reply is not None:
+            answer = self._session.backend.read_answer(attempt.reply, attempt.status)
+        if not isinstance(answer, Unclear):
+            return answer
+        if found or not is_last:
+            self.may_have_duplicates = True
+            return Accepted(found.strip()) if found else answer
+        return await self._look_for_job(attempt, answer)
+
+    async def _look_for_job(self, attempt: Attempt | None, answer: Unclear) -> Answer | None:
+        self._doubted_since = self._doubted_since or time.monotonic()
+        doubted_for = time.monotonic() - self._doubted_since
+        in_flight = attempt is None or attempt.reply is None
+        if in_flight and doubted_for < self._watcher.spacing / 2:
+            return None
+        self.may_have_duplicates = True
+        self._log.once(
+            "unclear",
+            "It is unclear whether the job was accepted, so it is being looked for by its token. %s",
+            answer.message,
+        )
+        known = {batch.ref.job_id for batch in self.batches}
+        if attempt and (unknown := [ref for ref in await self.find_all() if ref.job_id not in known]):
+            with suppress(RemoteError):
+                await self._session.write_texts(
+                    [(self._manifest.folder.found(attempt.batch.number), unknown[0].job_id)]
+                )
+            return Accepted(unknown[0].job_id)
+        # A request that timed out can still land. If it lands even later, the wrapper's claim stops it.
+        patience = SUBMIT_SECONDS + 10 if in_flight else 2 * self._watcher.spacing
+        long_ago = attempt is not None and time.time() - attempt.time > 2 * SUBMIT_SECONDS
+        return answer if doubted_for >= patience or long_ago else None
+
+    def _note(self, attempt: Attempt | None, answer: Answer) -> None:
+        self._next_attempt += 1
+        self._doubted_since, self._last, self.waiting_for = None, answer, None
+        self._unclear_answers = self._unclear_answers + 1 if isinstance(answer, Unclear) else 0
+        if isinstance(answer, Accepted) and attempt:
+            ref = self._manifest.ref(answer.job_id, attempt.time, answer.cluster)
+            self.batches.append(Submitted(attempt.batch.first, attempt.batch.units, ref))
+            self._next_size = min(
+                2 * max(attempt.batch.units, self._next_size // 2), self._manifest.max_array_size
+            )
+            self._next_size = max(self._next_size, 1)
+        elif isinstance(answer, Busy) and attempt:
+            can_shrink = answer.quota and attempt.batch.units > 1
+            if can_shrink:
+                self._next_size = attempt.batch.units // 2
+            # With none of ours in the queue, the array may simply be larger than the quota.
+            if not can_shrink or self.batches:
+                self.waiting_for = answer.message
+                self._watcher.note_refusal()
+        elif isinstance(answer, Unclear) and self._unclear_answers >= _MOST_UNCLEAR_ANSWERS:
+            self._last = Refused(
+                f"{answer.message}\nThat was tried {self._unclear_answers} times, and made no job."
+            )
+
+    async def _submit_next(self) -> None:
+        manifest, first = self._manifest, self.submitted_units
+        if first == manifest.units:
+            return
+        group = manifest.group_of(first)
+        units = (
+            manifest.units
+            if manifest.own_indices
+            else min(self._next_size, group.first + group.units - first)
+        )
+        batch = Batch(self._next_attempt, manifest.groups.index(group), first, units)
+        before = len(self.batches)
+        await self._session.call("submit", lambda backend: backend.submit(manifest.folder, batch))
+        await self.read_attempts()
+        for submitted in self.batches[before:]:
+            part = f" (array tasks {submitted.first:,} to {submitted.first + submitted.units - 1:,})"
+            self._log.info(
+                "Submitted %s job %s%s to %s, named %s",
+                manifest.backend,
+                submitted.ref.job_id,
+                part if manifest.is_array else "",
+                f"queue {manifest.job_queue}" if manifest.job_queue else "the default queue",
+                manifest.name,
+            )
+        if isinstance(self._last, Accepted) and self._last.warning:
+            self._log.once("warning", "The scheduler also said: %s", self._last.warning)
+        if self.waiting_for:
+            self._log.once(
+                "busy", "Waiting to submit, which uses no retry. The scheduler said: %s", self.waiting_for
+            )

@@ -1,0 +1,209 @@
+"""Triggers for any backend. All that use one connection share one login and one scheduler query."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_hpc_provider.exceptions import HpcError
+from airflow_hpc_provider.hooks.hpc import HpcHook
+from airflow_hpc_provider.jobs.manifest import Manifest
+from airflow_hpc_provider.jobs.states import JobInfo
+from airflow_hpc_provider.jobs.verdicts import Outcome
+from airflow_hpc_provider.lifecycle.follower import Follower
+from airflow_hpc_provider.lifecycle.outsider import follow_outsider, ref_by_id
+from airflow_hpc_provider.lifecycle.results import files_for_results
+from airflow_hpc_provider.lifecycle.task_log import TaskLog
+from airflow_hpc_provider.lifecycle.watcher import Watcher, shared_watcher
+from airflow_hpc_provider.xcom import LiveXCom
+
+# A result this small travels in the event, so that the worker need not log in.
+_INLINE_BYTES = 64 * 1024
+_INLINE_UNITS = 20
+_CANCEL_SECONDS = 60
+
+
+class _ConnectedTrigger(BaseTrigger):
+    hook_class: ClassVar[type[HpcHook]] = HpcHook
+
+    def __init__(
+        self, hpc_conn_id: str | None, impersonation_chain: str | Sequence[str] | None, deadline: float | None
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.hpc_conn_id = hpc_conn_id
+        self.impersonation_chain = impersonation_chain
+        self.deadline = deadline
+
+    def _serialize(self, **arguments: Any) -> tuple[str, dict[str, Any]]:
+        shared = {name: getattr(self, name) for name in ("hpc_conn_id", "impersonation_chain", "deadline")}
+        return f"{type(self).__module__}.{type(self).__qualname__}", shared | arguments
+
+    @asynccontextmanager
+    async def _watcher(self, log: TaskLog) -> AsyncIterator[Watcher]:
+        """A connection that cannot be read just now is no reason to give up a job."""
+        hook = self.hook_class(self.hpc_conn_id, self.impersonation_chain)
+        hook.may_imply_local = False
+        async with AsyncExitStack() as stack:
+            while True:
+                try:
+                    watcher = await stack.enter_async_context(shared_watcher(hook.access))
+                    break
+                except Exception as error:
+                    log.once("connection", "Waiting for the connection to be readable: %s", error)
+                    await asyncio.sleep(15)
+            yield watcher
+
+    async def _overdue(self, work: asyncio.Task[Any]) -> bool:
+        await asyncio.wait(
+            [work], timeout=None if self.deadline is None else max(self.deadline - time.time(), 0)
+        )
+        return not work.done()
+
+    async def _cancel_now(self, cancel: Callable[[Watcher, TaskLog], Awaitable[object]], job: str) -> None:
+        log = TaskLog(self.log.log)
+        try:
+            async with self._watcher(log) as watcher:
+                await cancel(watcher, log)
+        except asyncio.CancelledError:
+            log.warning(
+                "Could not cancel %s in time. Once it can be reached, run: airflow hpc jobs %s",
+                job,
+                self.hpc_conn_id,
+            )
+            raise
+        log.info("Cancelled %s", job)
+
+
+class HpcTrigger(_ConnectedTrigger):
+    """
+    Waits for the job of an operator, relaying its output, and submits whatever the worker could not.
+
+    :param manifest: The text of the job folder's ``job.json``.
+    :param task: The task instance, for XCom: ``dag_id``, ``run_id``, ``task_id``, ``map_index``, ``try_number``.
+    :param deadline: Epoch seconds at which the job is cancelled, from ``execution_timeout``.
+    """
+
+    def __init__(
+        self,
+        *,
+        hpc_conn_id: str | None,
+        manifest: str,
+        task: dict[str, Any],
+        deadline: float | None = None,
+        impersonation_chain: str | Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(hpc_conn_id, impersonation_chain, deadline)
+        self.manifest = manifest
+        self.task_key = task
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return self._serialize(manifest=self.manifest, task=self.task_key)
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(await self.follow())
+
+    async def follow(self) -> dict[str, Any]:
+        log, manifest = TaskLog(self.log.log), Manifest.from_json(self.manifest)
+        event: dict[str, Any] = {"manifest": self.manifest, "hpc_conn_id": self.hpc_conn_id}
+        async with (
+            self._watcher(log) as watcher,
+            LiveXCom(self.task_key, manifest, self.hpc_conn_id, watcher) as xcom,
+        ):
+            follower = Follower(
+                watcher, manifest, log, show_output_in_try=self.task_key["try_number"], on_change=xcom.update
+            )
+            following = asyncio.create_task(follower.run())
+            try:
+                if await self._overdue(following):
+                    log.warning("The task's execution_timeout has passed, so the job is being cancelled.")
+                    event["timed_out"] = True
+                    async with asyncio.timeout(_CANCEL_SECONDS):
+                        await follower.cancel()
+                        await following
+                return event | await _result_of(watcher, manifest, following.result())
+            except TimeoutError:
+                return event
+            except HpcError as error:
+                return event | {"error": str(error)}
+            finally:
+                following.cancel()
+
+    async def on_kill(self) -> None:
+        manifest = Manifest.from_json(self.manifest)
+        await self._cancel_now(
+            lambda watcher, log: Follower(watcher, manifest, log).cancel(), f"the job in {manifest.path}"
+        )
+
+
+async def _result_of(watcher: Watcher, manifest: Manifest, outcome: Outcome) -> dict[str, Any]:
+    result: dict[str, Any] = {"outcome": await watcher.session.in_thread(outcome.to_json)}
+    if manifest.elements <= _INLINE_UNITS:
+        paths = files_for_results(manifest)
+        texts = await watcher.session.read_texts(paths)
+        if sum(len(text or "") for text in texts) <= _INLINE_BYTES:
+            # As JSON text, since a file name that is not UTF-8 would not survive the database.
+            result["files"] = json.dumps(dict(zip(paths, texts, strict=True)))
+    return result
+
+
+class HpcJobTrigger(_ConnectedTrigger):
+    """
+    Waits for a job that is known only by its id.
+
+    :param owns_job: Cancel it when the task is killed or the deadline passes. A sensor never does.
+    """
+
+    def __init__(
+        self,
+        *,
+        hpc_conn_id: str | None,
+        job_id: str,
+        cluster: str | None = None,
+        owns_job: bool = False,
+        deadline: float | None = None,
+        impersonation_chain: str | Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(hpc_conn_id, impersonation_chain, deadline)
+        self.job_id = job_id
+        self.cluster = cluster
+        self.owns_job = owns_job
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return self._serialize(job_id=self.job_id, cluster=self.cluster, owns_job=self.owns_job)
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(await self.follow())
+
+    async def follow(self) -> dict[str, Any]:
+        """The event holds one of ``job``, ``timed_out`` and ``error``."""
+        log = TaskLog(self.log.log)
+        async with self._watcher(log) as watcher:
+            following = asyncio.create_task(
+                follow_outsider(watcher, ref_by_id(self.job_id, self.cluster), log)
+            )
+            try:
+                if await self._overdue(following):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self.on_kill(), _CANCEL_SECONDS)
+                    return {"timed_out": True}
+                return {"backend": watcher.session.backend.name, "job": _plain(following.result())}
+            except HpcError as error:
+                return {"error": str(error)}
+            finally:
+                following.cancel()
+
+    async def on_kill(self) -> None:
+        if self.owns_job:
+            ref = ref_by_id(self.job_id, self.cluster)
+            await self._cancel_now(lambda watcher, _: watcher.session.cancel([ref]), f"job {self.job_id}")
+
+
+def _plain(job: JobInfo) -> dict[str, Any]:
+    return {**asdict(job), "state": str(job.state), "notes": [text for _, text in job.notes]}
