@@ -67,8 +67,8 @@ class ClusterBackend(ClusterFiles):
         if not (found := _NOT_FOUND.search(text)):
             return None
         return (
-            f"{found[1]} was not found on the login shell's PATH. Check that this host runs {self.name}, or add "
-            "the lines that make it available, such as 'module load ...', to the connection's setup."
+            f"{found[1]} was not found on the login shell's PATH. Check that this host runs {self.name}, "
+            "or add the lines that make it available, such as 'module load ...', to the connection's setup."
         )
 
     def plan(self, request: Request) -> Plan:

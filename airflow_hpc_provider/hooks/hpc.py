@@ -115,8 +115,8 @@ class HpcHook(BaseHook):
             except AirflowNotFoundException:
                 if self.scheduler or not self.may_imply_local or self.hpc_conn_id != self.default_conn_name:
                     raise InvalidArgument(
-                        f"The connection {self.hpc_conn_id!r} is not defined. Add it under Admin > Connections, "
-                        "or name another with hpc_conn_id."
+                        f"The connection {self.hpc_conn_id!r} is not defined. Add it under Admin > "
+                        "Connections, or name another with hpc_conn_id."
                     ) from None
             self.log.info(
                 "The connection %s is not defined, so the job runs on this machine.", self.hpc_conn_id
@@ -130,8 +130,8 @@ class HpcHook(BaseHook):
             named = GOOGLE
         elif connection.conn_type not in (self.conn_type, "ssh", "sftp", "generic", None, ""):
             raise InvalidArgument(
-                f"The connection {self.hpc_conn_id!r} is of type {connection.conn_type}; it must be hpc, ssh or "
-                f"{_GOOGLE_CONNECTION}."
+                f"The connection {self.hpc_conn_id!r} is of type {connection.conn_type}; it must be hpc, "
+                f"ssh or {_GOOGLE_CONNECTION}."
             )
         if self.scheduler and named not in ("", self.scheduler):
             raise InvalidArgument(

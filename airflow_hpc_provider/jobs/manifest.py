@@ -98,8 +98,8 @@ class Manifest:
         values: dict[str, Any] = json.loads(text)
         if values["format"] > FORMAT_VERSION:
             raise HpcError(
-                f"The job folder {values['path']} has format {values['format']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade airflow-hpc-provider on every worker and triggerer."
+                f"The job folder {values['path']} has format {values['format']}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade airflow-hpc-provider on every worker and triggerer."
             )
         values["groups"] = [Group(**group | {"rungs": tuple(group["rungs"])}) for group in values["groups"]]
         return cls(**{name: tuple(item) if isinstance(item, list) else item for name, item in values.items()})  # type: ignore[arg-type]

@@ -181,9 +181,8 @@ def clean_script(name: str, value: object) -> str:
 
 def _given(arguments: Mapping[str, Any], where: str) -> dict[str, Any]:
     given = {name: value for name, value in arguments.items() if value is not None}
-    if "partition" in given:
-        if given.setdefault("job_queue", given["partition"]) != given.pop("partition"):
-            raise InvalidArgument(f"partition and job_queue{where} are two names for one thing; give one.")
+    if "partition" in given and given.setdefault("job_queue", given["partition"]) != given.pop("partition"):
+        raise InvalidArgument(f"partition and job_queue{where} are two names for one thing; give one.")
     known = JOB_ARGUMENTS + CLOUD_ARGUMENTS
     for name in given.keys() - known:
         guess = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, known, n=1))
@@ -195,7 +194,8 @@ def _check_payload(given: Mapping[str, Any], function: Function | None) -> None:
     payloads = [name for name in PAYLOAD_ARGUMENTS if name in given] + ["a function"] * bool(function)
     if len(payloads) != 1:
         raise InvalidArgument(
-            f"Give exactly one of {', '.join(PAYLOAD_ARGUMENTS)}; this job has {' and '.join(payloads) or 'none'}."
+            f"Give exactly one of {', '.join(PAYLOAD_ARGUMENTS)}; this job has "
+            f"{' and '.join(payloads) or 'none'}."
         )
     if "arguments" in given and (function or "command" in given):
         raise InvalidArgument(f"arguments is for a script, and this job has {payloads[0]}.")

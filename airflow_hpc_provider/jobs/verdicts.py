@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from airflow_hpc_provider.jobs.journal import ElementResult, Journal
+from airflow_hpc_provider.jobs.journal import ElementResult, Fields, Journal
 from airflow_hpc_provider.jobs.states import JobInfo, State
 
 
@@ -66,7 +66,7 @@ def all_succeeded(journal: Journal) -> bool:
 
 def is_sure_success(journal: Journal) -> bool:
     """No signal came, and the scheduler still had the job running when it finished."""
-    end = journal.end or {}
+    end = journal.end or Fields()
     return bool(end.get("confirmed")) and not end.get("signal") and all_succeeded(journal)
 
 

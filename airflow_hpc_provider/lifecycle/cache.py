@@ -62,8 +62,8 @@ def look_up(
         log.info("Cache miss: the records in %s are gone.", kept["folder"])
         return None, entry
     log.info(
-        "Cache hit: job %s had the same script, arguments, environment, container and inputs, and its outputs "
-        "are intact in %s",
+        "Cache hit: job %s had the same script, arguments, environment, container and inputs, and its "
+        "outputs are intact in %s",
         *(results.outcome.job_id, results.manifest.directory),
     )
     for element in results.elements:

@@ -158,7 +158,8 @@ class Draft:
             return None
         if not (workdir := self._backend.absolute(placeholders.expand(self.spec.workdir))):
             raise InvalidArgument(
-                f"workdir={self.spec.workdir!r} must be absolute, or start with ~, $SHARED or $Task_<task_id>."
+                f"workdir={self.spec.workdir!r} must be absolute, or start with ~, $SHARED or "
+                "$Task_<task_id>."
             )
         return workdir
 
@@ -237,7 +238,8 @@ class Draft:
         except RemoteError as error:
             raise StagingFailed(
                 f"Could not write the job's files under {folder.path}: {error}\n"
-                "Nothing was submitted. Check the free space and permissions there, or the connection's work_dir."
+                "Nothing was submitted. Check the free space and permissions there, or the connection's "
+                "work_dir."
             ) from error
 
 

@@ -109,7 +109,10 @@ class Elements:
         return directive._replace(source=source, target=target)
 
     def find_inputs(self, directory: str, common_uploads: str | None) -> None:
-        """With ``common_uploads``, elements have folders of their own, and link to one upload of what they share."""
+        """
+        With ``common_uploads``, elements have folders of their own, and link to one upload of what they
+        share.
+        """
         wanted = {directive for variant in self.variants.values() for directive in variant.directives}
         on_backend = [directive for directive in wanted if directive.action != "upload"]
         patterns = [
@@ -149,7 +152,8 @@ class Elements:
             where = "the worker" if directive.action == "upload" else self._backend.name
             raise StagingFailed(
                 f"{directive.source} in {directive.action}_input_data "
-                f"{'matches nothing' if directive.is_glob else 'does not exist'} on {where}. Nothing was submitted."
+                f"{'matches nothing' if directive.is_glob else 'does not exist'} on {where}. Nothing was "
+                "submitted."
             )
         return matches
 
@@ -194,7 +198,9 @@ def _fixed_part(pattern: str) -> str:
 
 
 def covering_paths(paths: Iterable[str], limit: int) -> list[str]:
-    """At most ``limit`` folders that cover these paths, climbing towards the root where there are too many."""
+    """
+    At most ``limit`` folders that cover these paths, climbing towards the root where there are too many.
+    """
     covering = set(paths)
     while len(covering) > limit:
         deepest = max(path.count("/") for path in covering)

@@ -28,7 +28,11 @@ _OUTPUT_ACTIONS = {"link": "link", "copy": "copy", "move": "move-out"}
 # POSIX, since LSF may ignore the first line. NFS may not show a new folder to the node at once.
 _JOB_SCRIPT = """#!/bin/bash
 {directives}hpc_control={control}
-for _ in $(seq {patience}); do [ -r "$hpc_control/run.sh" ] && break; ls "$hpc_control/../.." >/dev/null 2>&1; sleep 1; done
+for _ in $(seq {patience}); do
+  [ -r "$hpc_control/run.sh" ] && break
+  ls "${{hpc_control%/*/*}}" "${{hpc_control%/*}}" >/dev/null 2>&1
+  sleep 1
+done
 exec bash "$hpc_control/run.sh\""""
 
 

@@ -49,7 +49,9 @@ class Judge:
     def by_scheduler(
         self, unit: Unit, row: JobInfo | None, now: float, time_limit: int | None
     ) -> Ending | None:
-        """``row`` was fetched before the journal was read. None means that the scheduler knows no such job."""
+        """
+        ``row`` was fetched before the journal was read. None means that the scheduler knows no such job.
+        """
         journal = unit.journal
         if row and not row.state.ended:
             unit.in_doubt_since = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -67,7 +67,7 @@ class Launcher:
                 return self._adopt(manifest, places)
             failed = read_results(backend, manifest, outcome)
         spec = self._with_remote_script(places)
-        draft = Draft(backend, spec, self._around, places, failed and self._remainder(failed, spec))
+        draft = Draft(backend, spec, self._around, places, self._remainder(failed, spec) if failed else None)
         if spec.cache:
             cached, entry = cache.look_up(backend, self._around.worker, draft, self._log)
             if cached:
@@ -112,12 +112,12 @@ class Launcher:
 
         self._briefly(submit)
 
-    def _briefly(self, work: Callable[[Watcher], object], *, unless: bool = False) -> None:
+    def _briefly(self, work: Callable[[Watcher], Awaitable[None]], *, unless: bool = False) -> None:
         if not unless:
             with suppress(TimeoutError, Unreachable):
                 with_watcher(
                     self._backend, lambda watcher: asyncio.wait_for(work(watcher), _PATIENCE_SECONDS)
-                )  # type: ignore[arg-type]
+                )
 
     def _adopt(self, manifest: Manifest, places: Places) -> Launch:
         [details] = self._backend.read_texts([manifest.folder.details])

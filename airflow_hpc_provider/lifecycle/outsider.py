@@ -45,8 +45,8 @@ async def follow_outsider(watcher: Watcher, ref: JobRef, log: TaskLog) -> JobInf
                 misses += 1
                 if misses >= _MISSES:
                     raise JobNotFound(
-                        f"{watcher.session.backend.name} knows no job {ref.job_id}. The id is wrong, or the job "
-                        "ended too long ago for the scheduler to remember how."
+                        f"{watcher.session.backend.name} knows no job {ref.job_id}. The id is wrong, or "
+                        "the job ended too long ago for the scheduler to remember how."
                     )
                 watcher.hurry(subscription, watcher.spacing)
                 continue

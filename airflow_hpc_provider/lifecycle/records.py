@@ -65,7 +65,7 @@ def run_record(
         realtime = complete - start
     usage = dict(ending.usage)
     measured = _measured(fields)
-    steps = (journal.end or {}).get("steps")
+    steps = (journal.end or Fields()).get("steps")
     if steps == "nodes" or (steps and usage.get("steps") != 0):
         # The wrapper saw only itself and a launcher.
         own_peak, measured = measured.get("peak_rss"), {"cpu_ms": usage.get("cpu_ms")} if is_alone else {}

@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from airflow_hpc_provider.exceptions import AccessDenied, HpcError, RemoteError, Unreachable
@@ -35,7 +34,8 @@ class Subscription:
     ) -> None:
         self.refs = refs
         # Called in the subscriber's context, so that Airflow writes to its task's log.
-        self.on_trouble = partial(contextvars.copy_context().run, on_trouble)
+        context = contextvars.copy_context()
+        self.on_trouble: Callable[[str | None], None] = lambda cause: context.run(on_trouble, cause)
         self.wake = asyncio.Event()
         self.markers: list[str] = []
         self.rows: dict[JobRef, list[JobInfo]] | None = None

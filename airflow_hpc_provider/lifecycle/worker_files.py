@@ -88,7 +88,9 @@ class WorkerFiles:
         return whole.hexdigest()
 
     def write(self, files: Iterable[tuple[int, FileStream]], targets: Sequence[str]) -> None:
-        """Everything arrives under a hidden name, and is renamed only once the whole transfer has ended well."""
+        """
+        Everything arrives under a hidden name, and is renamed only once the whole transfer has ended well.
+        """
         hidden = f".hpc-partial.{secrets.token_hex(6)}"
         landings: list[tuple[str, str]] = []
         try:

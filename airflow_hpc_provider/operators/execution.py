@@ -162,7 +162,8 @@ class Execution:
                 raise
 
     def _deliver(self, backend: Backend, results: Results) -> Any:
-        outcome, failure = results.outcome, None
+        outcome = results.outcome
+        failure: HpcError | None = None
         if outcome.rejected:
             failure = SubmitRejected(outcome.message)
         elif outcome.verdict.state is not State.COMPLETED:
@@ -209,14 +210,14 @@ class Execution:
             Failure(e.index, e.verdict) for e in results.elements if e.verdict.state is not State.COMPLETED
         ]
         status = Status(
-            *(results.outcome.job_id, verdict.state, verdict.reason, verdict.exit_code),
-            *(trace[name] for name in ("submit", "start", "complete", "hostname", "queue")),
-            *(
-                str(failure) if failure else None,
-                len(results.elements),
-                len(failed),
-                failed[:FAILURES_LISTED],
-            ),
+            results.outcome.job_id,
+            *verdict,
+            **{name: trace[name] for name in ("submit", "start", "complete", "queue")},
+            node=trace["hostname"],
+            message=str(failure) if failure else None,
+            done=len(results.elements),
+            failed=len(failed),
+            failures=failed[:FAILURES_LISTED],
         )
         if failure and status.reason is None:
             status.reason = str(failure).partition("\n")[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, XComArg
@@ -32,11 +31,13 @@ class HpcOperator(BaseOperator):
     """
     Run a job where the connection says: on SLURM, LSF, Google Batch or this machine.
 
-    Every argument is templated. Give exactly one of ``script``, ``script_file``, ``remote_script`` and ``command``.
+    Give exactly one of ``script``, ``script_file``, ``remote_script`` and ``command``. Every argument is
+    templated.
 
     :param script: Shell text. Without a shebang or directives it runs under ``bash -eo pipefail``.
     :param script_file: A script beside the DAG file, or at an absolute path on the worker. Never templated.
-    :param remote_script: A script on the cluster. A relative path starts in ``workdir``, or else the home folder.
+    :param remote_script: A script on the cluster. A relative path starts in ``workdir``, or else the home
+        folder.
     :param command: A list of words, started once per rank. No shell reads them.
     :param arguments: Words passed to the script.
     :param env: Variables for the job, passed in a file that only its owner can read.
@@ -46,7 +47,8 @@ class HpcOperator(BaseOperator):
     :param container: An image to run in: a name, a URL or a file on the cluster. Required on Google.
     :param container_options: Raw arguments for the container runtime.
     :param workdir: Run here instead of in the job's own folder. It is made if it is missing.
-    :param scratch: Run on the node's own disk and copy everything back: ``True``, a folder, or like ``"$LOCAL"``.
+    :param scratch: Run on the node's own disk and copy everything back: ``True``, a folder, or like
+        ``"$LOCAL"``.
     :param stdout: A file for standard output, which is still shown in the task log.
     :param stderr: A file for standard error, likewise.
     :param cpus: CPUs per rank, on one host. Also sets ``OMP_NUM_THREADS``.
@@ -56,7 +58,8 @@ class HpcOperator(BaseOperator):
     :param memory_per_cpu: Instead of ``memory``.
     :param gpus: Per node: ``4`` or ``"a100:4"``.
     :param disk: Local disk per node, like ``"100G"``.
-    :param time_limit: Like ``"90m"``, ``"1-12:00:00"`` or a ``timedelta``. A list is a ladder, as for ``memory``.
+    :param time_limit: Like ``"90m"``, ``"1-12:00:00"`` or a ``timedelta``. A list is a ladder, as for
+        ``memory``.
     :param job_queue: The scheduler's queue or partition. ``queue`` is Airflow's own.
     :param account: The account or project to charge.
     :param job_name: By default, the task id and a token.
@@ -75,7 +78,8 @@ class HpcOperator(BaseOperator):
     :param array: A count or a list of items: run an element for each, up to 100,000.
     :param array_limit: How many scheduler jobs of the array may run at once.
     :param array_pack: How many elements run one after another in each scheduler job.
-    :param hpc_conn_id: The connection. If it is ``hpc_default`` and that is not defined, the job runs on this machine.
+    :param hpc_conn_id: The connection. If it is ``hpc_default`` and that is not defined, the job runs on
+        this machine.
     :param deferrable: Wait in the triggerer. With ``False`` the task holds its worker slot.
     :param cache: Skip the job if an equal one has succeeded and its outputs are intact.
     :param tag: A label for the trace.
@@ -197,8 +201,10 @@ class HpcOperator(BaseOperator):
         return rendered
 
     def _start_execution(self, context: Context) -> Execution:
-        self._execution = resolve_name("airflow_hpc_provider.operators.execution:Execution")(self, context)
-        assert self._execution
+        # Imported here, so that parsing a DAG does not pay for it.
+        from airflow_hpc_provider.operators.execution import Execution
+
+        self._execution = Execution(self, context)
         return self._execution
 
     def function(self, context: Context) -> Function | None:

@@ -87,7 +87,8 @@ def _task_named(context: Context, name: str) -> str:
             return str(task.task_id)
     raise InvalidArgument(
         f"${name} names no task of the DAG {dag.dag_id}. Write $Task_<task_id>/..., or "
-        f"$Pipeline_{dag.dag_id}_Stage_<group_id>_Task_<task_id>/..., and ${{...}} if other text follows at once."
+        f"$Pipeline_{dag.dag_id}_Stage_<group_id>_Task_<task_id>/..., and ${{...}} if other text follows "
+        "at once."
     )
 
 
@@ -104,8 +105,8 @@ def _finished(context: Context, task_id: str, key: str, mention: str) -> dict[st
     values = [found] if isinstance(found, dict) else list(found or ())
     if len(values) > 1:
         raise InvalidArgument(
-            f"{mention} names a mapped task, which has {len(values)} folders. Declare outputs on it, and pass "
-            "its .output['name'] instead."
+            f"{mention} names a mapped task, which has {len(values)} folders. Declare outputs on it, and "
+            "pass its .output['name'] instead."
         )
     if not values or (key == "job" and not State(values[0]["state"]).ended):
         raise InvalidArgument(

@@ -109,8 +109,8 @@ def _split(name: str, item: object) -> tuple[str, str | None]:
     if isinstance(item, Mapping):
         if "source" not in item or not set(item) <= {"source", "target"}:
             raise InvalidArgument(
-                f"{name} holds a mapping with the keys {sorted(item)}, where 'source' and 'target' are needed. "
-                "To pass one output of an upstream task, write task.output['name']."
+                f"{name} holds a mapping with the keys {sorted(item)}, where 'source' and 'target' are "
+                "needed. To pass one output of an upstream task, write task.output['name']."
             )
         target = item.get("target")
         return as_text(name, item["source"]), None if target is None else as_text(name, target)

@@ -36,7 +36,7 @@ class _ConnectedTrigger(BaseTrigger):
     def __init__(
         self, hpc_conn_id: str | None, impersonation_chain: str | Sequence[str] | None, deadline: float | None
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.hpc_conn_id = hpc_conn_id
         self.impersonation_chain = impersonation_chain
         self.deadline = deadline
@@ -86,7 +86,8 @@ class HpcTrigger(_ConnectedTrigger):
     Waits for the job of an operator, relaying its output, and submits whatever the worker could not.
 
     :param manifest: The text of the job folder's ``job.json``.
-    :param task: The task instance, for XCom: ``dag_id``, ``run_id``, ``task_id``, ``map_index``, ``try_number``.
+    :param task: The task instance, for XCom: ``dag_id``, ``run_id``, ``task_id``, ``map_index``,
+        ``try_number``.
     :param deadline: Epoch seconds at which the job is cancelled, from ``execution_timeout``.
     """
 

@@ -2,7 +2,12 @@
 # What the wrapper tells the outside: the journal, which is the truth, and markers, which are hints.
 
 set_now() {
-  if [[ $EPOCHREALTIME ]]; then now=$((${EPOCHREALTIME//[!0-9]/} / 1000)); else now=$(date +%s%3N); fi
+  if [[ $EPOCHREALTIME ]]; then
+    now=$((${EPOCHREALTIME//[!0-9]/} / 1000))
+  else
+    # BusyBox prints %3N as it is.
+    now=$(date +%s%3N) && now=${now/\%3N/000}
+  fi
 }
 
 # Appends one line of tab-separated fields.

@@ -107,7 +107,7 @@ stage_out() {
 
 # Makes the folder on the node's own disk, with links to what is already in the job's.
 enter_scratch() {
-  local entries root=$scratch_root
+  local entries position root=$scratch_root
   [[ $scratch == \$* ]] && { root=${scratch#\$} && root=${!root}; }
   [[ $scratch == /* ]] && root=$scratch
   [[ $root ]] || { problem="scratch is $scratch, which is not set on node $node"; return 1; }
@@ -119,7 +119,12 @@ enter_scratch() {
   shopt -s nullglob dotglob
   entries=("$directory"/*)
   shopt -u nullglob dotglob
-  ((${#entries[@]} == 0)) || printf '%s\0' "${entries[@]}" | xargs -0 ln -st "$run_directory" --
+  # Some images have no xargs.
+  for ((position = 0; position < ${#entries[@]}; position += 500)); do
+    ln -s -- "${entries[@]:position:500}" "$run_directory" && continue
+    problem="could not link the job's files into $run_directory"
+    return 1
+  done
   rm -f -- "$run_directory/.hpc"
 }
 

@@ -43,8 +43,8 @@ class Local(Scheduler):
         refused += [name for name in ("ranks", "nodes") if (getattr(resources, name) or 1) > 1]
         if refused:
             raise InvalidArgument(
-                f"The local scheduler cannot honour {', '.join(refused)}. To run one DAG here and on a cluster, "
-                "move such arguments to the defaults of the cluster's connection."
+                f"The local scheduler cannot honour {', '.join(refused)}. To run one DAG here and on a "
+                "cluster, move such arguments to the defaults of the cluster's connection."
             )
         name = resources.job_name or request.name
         at_once = (
@@ -59,7 +59,7 @@ class Local(Scheduler):
         units = '"$1"' if request.is_array else "''"
         return Plan(
             name=name,
-            submission=f"{wrapper.source('local_scheduler.sh')}\nlocal_submit {join(words)} {units} {at_once}\n",
+            submission=_call(f"local_submit {join(words)} {units} {at_once}"),
             resources=resources,
             adapter=wrapper.source("adapters/local.sh"),
             max_array_size=100_000,
@@ -78,7 +78,7 @@ class Local(Scheduler):
 
     def _report(self, folders: str, *, here_only: bool = False) -> Dialogue[list[tuple[str, list[JobInfo]]]]:
         """Each job's token and rows."""
-        reply = yield f"{wrapper.source('local_scheduler.sh')}\nlocal_report {folders}"
+        reply = yield _call(f"local_report {folders}")
         here, *jobs = re.split(r"^job ", reply.stdout.removeprefix("host "), flags=re.MULTILINE)
         reports = []
         for job in jobs:
@@ -88,8 +88,9 @@ class Local(Scheduler):
                 reports.append((token, list(_rows(heading, elements))))
             elif here_only:
                 raise HpcError(
-                    f"Local job {job_id} runs on {host}, but is being watched from {here.strip()}. Run the worker "
-                    "and the triggerer on one host, give the connection a host, or set deferrable=False."
+                    f"Local job {job_id} runs on {host}, but is being watched from {here.strip()}. Run "
+                    "the worker and the triggerer on one host, give the connection a host, or set "
+                    "deferrable=False."
                 )
         return reports
 
@@ -103,7 +104,7 @@ class Local(Scheduler):
         return [rows[0].job_id for token, rows in reports if token == job.token]
 
     def cancel(self, jobs: Sequence[JobRef]) -> Dialogue[None]:
-        reply = yield f"{wrapper.source('local_scheduler.sh')}\nlocal_cancel {self._folders(jobs)}"
+        reply = yield _call(f"local_cancel {self._folders(jobs)}")
         if reply.status:
             raise RemoteError(reply.stderr.strip())
 
@@ -121,6 +122,10 @@ class Local(Scheduler):
 
     def describe(self) -> Dialogue[str]:
         return f"local processes on {(yield from self.inspect_site())['host']}"
+
+
+def _call(line: str) -> str:
+    return f"{wrapper.source('local_scheduler.sh')}\n{line}\n"
 
 
 def _rows(heading: str, elements: list[str]) -> Iterator[JobInfo]:

@@ -42,7 +42,8 @@ _BUSY = re.compile(
     r"|No clusters can be reached|Problem talking to (the )?database"
 )
 _UNCLEAR = re.compile(
-    r"Socket timed out|Zero Bytes were|\((send|receive|shutdown) failure\)|Unexpected message|Connection (reset|timed)"
+    r"Socket timed out|Zero Bytes were|\((send|receive|shutdown) failure\)"
+    r"|Unexpected message|Connection (reset|timed)"
     r"|Message (send|receive) failure|Communication \w+ failure|Transport endpoint|Unspecified error"
 )
 _REFUSED = re.compile(r"Batch job submission failed|sbatch: (error|fatal|unrecognized|invalid|option)")
