@@ -1,6 +1,7 @@
 """Run dags_examples/quickstart.py in a private Airflow: ``run`` prints its outcome, ``serve`` shows it."""
 
 import argparse
+import asyncio
 import json
 import os
 import secrets
@@ -36,8 +37,8 @@ def enter_home(home: Path) -> None:
     for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
         del os.environ[name]
     os.environ.update(AIRFLOW_HOME=str(home), HOME=str(home))
-    # The other examples need a cluster or a cloud account.
-    (home / "dags").mkdir(exist_ok=True)
+    # Its data, but not the other examples, which need a cluster or a cloud account.
+    shutil.copytree(EXAMPLE.parent, home / "dags", ignore=shutil.ignore_patterns("*.py"), dirs_exist_ok=True)
     shutil.copy(EXAMPLE, home / "dags")
     configure(core__load_examples=False, core__dags_are_paused_at_creation=False)
 
@@ -60,8 +61,6 @@ def output_to(log: Path) -> Iterator[None]:
 
 def run_example(home: Path) -> tuple[str, dict[str, dict[str, Any]]]:
     """The run's state, and each task's XCom values in the order that the tasks started."""
-    import asyncio
-
     from airflow import settings
     from airflow.dag_processing.dagbag import DagBag
     from airflow.utils import db
@@ -90,46 +89,46 @@ def print_table(title: str, rows: list[list[str]]) -> None:
         print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_result(name: str, value: Any) -> None:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            print_result(f"{name}[{key!r}]", item)
-    elif isinstance(value, str) and os.path.isfile(value):
-        print(f"  {name} = {os.path.relpath(value)}")
-        lines = Path(value).read_text(errors="replace").splitlines()
-        for line in lines[:SHOWN_LINES]:
-            print(f"      {line}")
-        if len(lines) > SHOWN_LINES:
-            print(f"      ... {len(lines):,} lines in all")
-    elif value is not None:
-        print(f"  {name} = {value}")
+def print_output(name: str, value: str | list[str], folder: str) -> None:
+    """Name the files of a glob or an array, and show the start of a single one."""
+    if isinstance(value, list):
+        print(f"  {name}: {', '.join(map(os.path.basename, value))}")
+        return
+    print(f"  {name}: {os.path.relpath(value, folder)}")
+    for line in Path(value).read_text().splitlines()[:SHOWN_LINES]:
+        print(f"      {line}")
 
 
-def run(home: Path) -> None:
-    log, trace_file = home / "airflow.log", home / "trace.txt"
-    print(f"Running {os.path.relpath(EXAMPLE)} on this machine. Airflow logs to {os.path.relpath(log)}.")
-    with output_to(log):
-        state, tasks = run_example(home)
-
+def print_outcome(tasks: dict[str, dict[str, Any]], trace_file: Path) -> None:
     from airflow_hpc_provider.trace import write_trace
 
-    jobs = [
-        [name, job["backend"], str(job["job_id"]), job["state"], os.path.relpath(job["workdir"])]
-        for name, xcom in tasks.items()
-        if (job := xcom["job"])
-    ]
-    print_table("Jobs", [["task", "backend", "id", "state", "folder"], *jobs])
+    folder = os.path.commonpath([xcom["job"]["workdir"] for xcom in tasks.values()])
+    rows = [["task", "backend", "id", "state", "folder"]]
+    for name, xcom in tasks.items():
+        job = xcom["job"]
+        rows.append(
+            [name, job["backend"], job["job_id"], job["state"], os.path.relpath(job["workdir"], folder)]
+        )
+    print_table(f"Jobs ({os.path.relpath(folder)})", rows)
 
     print("\nResults")
     for name, xcom in tasks.items():
-        print_result(name, xcom["return_value"])
+        for output, value in (xcom["return_value"] or {}).items():
+            print_output(f'{name}.output["{output}"]', value, folder)
 
-    traced = [xcom for xcom in tasks.values() if xcom["trace"]]
-    records = [{**xcom["trace"], **element} for xcom in traced for element in xcom["traces"] or [{}]]
+    records = [{**xcom["trace"], **element} for xcom in tasks.values() for element in xcom["traces"] or [{}]]
     write_trace(records, trace_file, fields=TRACE_COLUMNS)
     rows = [line.split("\t") for line in trace_file.read_text().splitlines()]
     print_table(f"Trace ({os.path.relpath(trace_file)})", rows)
 
+
+def run(home: Path) -> None:
+    log = home / "airflow.log"
+    print(f"Running {os.path.relpath(EXAMPLE)} on this machine. Airflow logs to {os.path.relpath(log)}.")
+    with output_to(log):
+        state, tasks = run_example(home)
+    if traced := {name: xcom for name, xcom in tasks.items() if xcom["job"] and xcom["trace"]}:
+        print_outcome(traced, home / "trace.txt")
     if state != "success":
         sys.exit(f"\nThe run failed. The cause is in {os.path.relpath(log)}.")
     print("\nThe run succeeded. `make ui` shows the same DAG in Airflow's web UI.")
