@@ -14,7 +14,7 @@ from airflow_hpc_provider.exceptions import Unreachable
 _SERVE = r"""
 while read -r hpc_length && LC_ALL=C read -rN "$hpc_length" hpc_request; do
   { hpc_errors=$(eval "$hpc_request" 2>&1 >&3 3>&- </dev/null); } 3>&1
-  printf '\0%s %d %s\0%s\n' BOUNDARY "$?" "${hpc_errors: -20000}" BOUNDARY
+  printf '\0%s %d %s\0%s\n' BOUNDARY "$?" "${hpc_errors:${#hpc_errors} > 20000 ? -20000 : 0}" BOUNDARY
 done
 """
 
