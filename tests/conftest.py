@@ -1,8 +1,10 @@
 import json
 import os
+from functools import partial
 
 import pytest
 
+from tests.jobs import run_job
 from tests.labs import dagtest
 from tests.labs.airflow import AirflowLab
 from tests.labs.base import Lab
@@ -10,8 +12,8 @@ from tests.labs.isolation import isolate
 from tests.labs.sites import LocalSite, Site, SlurmSite
 from tests.labs.slurm import SlurmLab
 from tests.labs.sshd import SshLab
-from tests.standins.lsf.lab import LsfLab, LsfSite
 from tests.standins.google.lab import GoogleSite, GoogleStandIn, trust_only_the_stand_in
+from tests.standins.lsf.lab import LsfLab, LsfSite
 
 isolate()
 trust_only_the_stand_in()
@@ -101,6 +103,22 @@ def site(request):
 def run_dag():
     dagtest.prepare_database()
     return dagtest.run_dag
+
+
+@pytest.fixture
+def job(run_dag, site):
+    """Run one ``HpcOperator`` on each site."""
+    return partial(run_job, run_dag, site)
+
+
+@pytest.fixture
+def slurm_job(run_dag, slurm_site):
+    return partial(run_job, run_dag, slurm_site)
+
+
+@pytest.fixture
+def local_job(run_dag, local_site):
+    return partial(run_job, run_dag, local_site)
 
 
 @pytest.fixture
