@@ -116,7 +116,7 @@ class GoogleBackend(BucketFiles):
         return rows
 
     def _query_place(self, place: Place, ids: Mapping[JobRef, str]) -> dict[JobRef, list[JobInfo]]:
-        labels = {OURS: "job"} if all(job.token for job in ids) else {}
+        labels = {OURS: "job"} if all(job.token or job.cluster for job in ids) else {}
         live = {short_id(job): job for job in self.service.jobs(place, labels, live=True)}
 
         def rows(ref: JobRef) -> list[JobInfo]:

@@ -115,7 +115,7 @@ def _row(job: Message, state: State, events: Sequence[Message]) -> JobInfo:
         submit_time=job.create_time.seconds,
         start_time=starts[-1].event_time.seconds if starts else None,
         end_time=(events[-1].event_time if events else job.update_time).seconds if state.ended else None,
-        usage={**machine_facts(job), "zone": zone, "hostname": instance} if zone or state.ended else None,
+        usage={**machine_facts(job), "zone": zone} if zone or state.ended else None,
     )
 
 

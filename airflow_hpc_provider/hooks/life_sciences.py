@@ -1,11 +1,13 @@
-"""Google Batch, reached with the credentials of a ``google_cloud_platform`` connection."""
+"""The hook for Google Batch, reached with the credentials of a ``google_cloud_platform`` connection."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from airflow_hpc_provider.exceptions import HpcError
+from airflow_hpc_provider.exceptions import InvalidArgument
+from airflow_hpc_provider.google import google_libraries
+from airflow_hpc_provider.hooks.hpc import GOOGLE, HpcHook
 from airflow_hpc_provider.jobs.settings import parse_defaults, parse_seconds
 
 if TYPE_CHECKING:
@@ -14,28 +16,38 @@ if TYPE_CHECKING:
     from airflow_hpc_provider.google.backend import GoogleBackend
 
 
+class LifeSciencesHook(HpcHook):
+    """
+    ``HpcHook`` for a Google connection.
+
+    A bare job id is looked for in the connection's project and default location. For any other, give the
+    id that ``submit`` returned, or the job's full name: ``projects/PROJECT/locations/REGION/jobs/ID``.
+    """
+
+    scheduler = GOOGLE
+
+
 def google_backend(connection: Connection, impersonation_chain: str | Sequence[str] | None) -> GoogleBackend:
-    try:
+    if connection.conn_type != "google_cloud_platform":
+        raise InvalidArgument(
+            f"The connection {connection.conn_id!r} is of type {connection.conn_type}, but a Google job needs "
+            "one of type google_cloud_platform."
+        )
+    with google_libraries():
         from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 
         from airflow_hpc_provider.google.backend import GoogleBackend
         from airflow_hpc_provider.google.errors import translated
-    except ImportError as error:
-        raise HpcError(
-            f"Google jobs need Google's libraries, and {error.name} is missing. On every worker and "
-            "triggerer, run: pip install 'airflow-hpc-provider[google]'"
-        ) from error
 
-    class Credentials(GoogleBaseHook):
+    class CredentialsHook(GoogleBaseHook):
         @classmethod
         def get_connection(cls, conn_id: str) -> Connection:
-            # The watcher opens backends outside any task, where Airflow may not answer.
+            # A kill opens a backend in a signal handler, where Airflow must not be asked anything.
             return connection
 
-    with translated(f"get the credentials of connection {connection.conn_id!r}"):
-        credentials, project = Credentials(
-            connection.conn_id, impersonation_chain
-        ).get_credentials_and_project_id()
+    with translated(f"get the credentials of the connection {connection.conn_id!r}"):
+        hook = CredentialsHook(connection.conn_id, impersonation_chain)
+        credentials, project = hook.get_credentials_and_project_id()
     extras = connection.extra_dejson
     return GoogleBackend(
         credentials,
@@ -43,6 +55,6 @@ def google_backend(connection: Connection, impersonation_chain: str | Sequence[s
         work_dir=extras.get("work_dir"),
         defaults=parse_defaults(extras),
         poll_interval=parse_seconds(extras, "poll_interval", 60),
-        api_endpoint=extras.get("api_endpoint"),
-        storage_endpoint=extras.get("storage_endpoint"),
+        api_endpoint=extras.get("api_endpoint") or None,
+        storage_endpoint=extras.get("storage_endpoint") or None,
     )

@@ -150,7 +150,6 @@ def test_a_running_job_says_where_it_is(backend, start):
         "machine_type": "n2-standard-2",
         "price_model": "spot",
         "zone": f"{REGION}-b",
-        "hostname": row.nodes,
     }
     command = f"gcloud compute ssh {row.nodes} --zone={REGION}-b --project={PROJECT}"
     assert sum(command in text for _, text in row.notes) == 1

@@ -1,0 +1,201 @@
+"""What is particular to Google in ``LifeSciencesOperator``. tests/behaviour covers the rest."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from airflow.sdk import DAG
+
+from airflow_hpc_provider.exceptions import InvalidArgument, JobFailed, SubmitRejected
+from airflow_hpc_provider.hooks.life_sciences import LifeSciencesHook
+from airflow_hpc_provider.jobs.states import State
+from airflow_hpc_provider.operators.life_sciences import LifeSciencesOperator
+from tests.labs.base import wait_until
+from tests.standins.google.lab import REGION
+
+
+@pytest.fixture
+def run_job(google_site, cloud, run_dag, request):
+    """``meanwhile`` runs in a thread, and must let the job end."""
+
+    def run(meanwhile=lambda: None, **arguments):
+        with DAG(request.node.originalname) as dag:
+            LifeSciencesOperator(task_id="job", **{"hpc_conn_id": google_site.conn_id, **arguments})
+        with ThreadPoolExecutor(1) as thread:
+            interference = thread.submit(meanwhile)
+            result = run_dag(dag)
+            interference.result()
+        return result
+
+    return run
+
+
+def mounted(url):
+    return url.replace("gs://", "/mnt/disks/")
+
+
+def test_a_job_tells_where_and_on_what_it_ran(run_job, google_site, cloud):
+    result = run_job(
+        script='echo "$HPC_CPUS" > cpus.txt; pwd',
+        cpus=3,
+        preemptible=True,
+        project_id="other-project",
+        zones=["us-east1-c"],
+        env={"API_TOKEN": "hunter2-hunter2"},
+        outputs={"cpus": "cpus.txt"},
+    )
+
+    assert result.state == "success", result
+    job, trace = result.xcom("job", "job"), result.xcom("job", "trace")
+    assert result.xcom("job") == {"cpus": f"{job['workdir']}/cpus.txt"}
+    assert job["workdir"].startswith("gs://work/airflow/")
+    assert google_site.read(result.xcom("job")["cpus"]) == b"3\n"
+    facts = [trace[name] for name in ("executor", "machine_type", "zone", "price_model", "native_id")]
+    assert facts == ["google", "custom-4-3840", "us-east1-c", "spot", job["job_id"]]
+    assert trace["scratch"].startswith("/tmp/") and trace["scratch"] in result.log
+    assert result.log.count("shut the Life Sciences API down") == 1
+    assert result.log.count(f"gcloud compute ssh {trace['hostname']} --zone=us-east1-c") == 1
+    assert result.log.count("from QUEUED to SCHEDULED") == 1
+    assert result.log.index("from QUEUED to SCHEDULED") < result.log.index("from ASSIGNED to RUNNING")
+    assert result.xcom("job", "job_details")["url"].endswith(f"{job['job_id']}/details?project=other-project")
+    assert "hunter2" not in str(cloud.job(job["job_id"]))
+
+
+def test_an_image_with_only_bash_and_busybox_will_do(run_job, google_site, folder, tmp_path):
+    (tmp_path / "up.txt").write_text("1\n")
+    result = run_job(
+        container="quay.io/biocontainers/bwa",
+        script="mkdir out; cat up.txt linked.txt copied.txt | tee out/all.txt; ls --help 2>&1 | grep -o BusyBox",
+        upload_input_data=[str(tmp_path / "up.txt")],
+        link_input_data=[google_site.write(f"{folder}/linked.txt", "2\n")],
+        copy_input_data=[google_site.write(f"{folder}/copied.txt", "3\n")],
+        copy_output_data=[f"out > {folder}/results"],
+    )
+    assert result.state == "success", result
+    assert google_site.read(f"{folder}/results/all.txt") == b"1\n2\n3\n"
+    assert "BusyBox" in result.log
+
+
+def test_output_reaches_the_bucket_while_the_job_runs(run_job, google_site, folder):
+    go = f"{folder}/go"
+
+    def release_once_heard():
+        try:
+            wait_until(
+                lambda: any(
+                    b"first words" in stored.data
+                    for key, stored in google_site.lab.objects.list("work/airflow/test_output")
+                    if key.endswith(".stdout")
+                )
+            )
+        finally:
+            google_site.write(go, "")
+
+    result = run_job(
+        release_once_heard,
+        script=f"echo first' 'words; until [[ -e {mounted(go)} ]]; do sleep 0.05; done",
+        link_input_data=[google_site.write(f"{folder}/any", "")],
+    )
+    assert result.state == "success" and result.log.count("first words") == 1
+
+
+def lose_vm_once_started(site, flag, code):
+    wait_until(lambda: site.exists(flag), "the job to start")
+    site.cloud.lose_vms(*site.live_jobs(), code)
+
+
+def first_run_hangs(site, folder):
+    script = f"[[ $BATCH_TASK_RETRY_ATTEMPT == 1 ]] || {{ touch {mounted(folder)}/started; sleep 600; }}"
+    return {"script": script, "link_input_data": [site.write(f"{folder}/any", "")]}
+
+
+def test_a_preempted_spot_job_starts_again_without_using_a_retry(run_job, google_site, folder):
+    result = run_job(
+        lambda: lose_vm_once_started(google_site, f"{folder}/started", 50001),
+        preemptible=True,
+        **first_run_hangs(google_site, folder),
+    )
+    assert result.state == "success", result
+    assert result.log.count("due to Spot VM preemption") == 1
+    assert result.log.count("Assigned to instance") == 2
+
+
+def test_a_vm_that_goes_silent_is_a_node_failure(run_job, google_site, folder):
+    result = run_job(
+        lambda: lose_vm_once_started(google_site, f"{folder}/started", 50002),
+        preemptible=True,
+        **first_run_hangs(google_site, folder),
+    )
+    assert (result.error("job").state, result.error("job").exit_code) == ("node_failure", None)
+
+
+def test_a_quota_delay_is_logged_once_and_api_errors_change_nothing(run_job, cloud):
+    cloud.set_out_of_quota(True)
+
+    def disturb_then_free():
+        try:
+            wait_until(lambda: cloud.calls()["ListJobs"] >= 2)
+            cloud.fail("ListJobs", "UNAVAILABLE", times=2)
+            wait_until(lambda: cloud.calls()["ListJobs"] >= 6)
+        finally:
+            cloud.set_out_of_quota(False)
+
+    result = run_job(disturb_then_free, script="true")
+    assert result.state == "success", result
+    (line,) = (line for line in result.log.splitlines() if "Batch, " in line and "QUOTA_EXCEEDED" in line)
+    assert "warning" in line
+
+
+def test_the_exit_code_is_the_scripts_and_not_the_services(run_job):
+    result = run_job(script="true", outputs={"result": "missing.txt"})
+    assert result.xcom("job", "job")["state"] == "staging_failed"
+    assert result.xcom("job", "job")["exit_code"] == 0
+
+
+def test_an_image_that_cannot_start_is_explained(run_job):
+    error = run_job(script="true", container="absent:1").error("job")
+    assert isinstance(error, JobFailed) and error.state == "failed"
+    assert "could not be pulled" in str(error)
+
+
+def test_a_refusal_carries_googles_words(run_job):
+    error = run_job(script="true", project_id="closed-project").error("job")
+    assert isinstance(
+        error, SubmitRejected
+    ) and "Permission denied on resource project closed-project" in str(error)
+
+
+def test_a_cluster_connection_is_refused_before_any_search_for_credentials(run_job, add_connection):
+    conn_id = add_connection("not_google", {"conn_type": "hpc"})
+    error = run_job(script="true", hpc_conn_id=conn_id).error("job")
+    assert isinstance(error, InvalidArgument) and "google_cloud_platform" in str(error)
+
+
+def test_the_hook_follows_a_job_outside_the_default_region(google_site, cloud):
+    hook = LifeSciencesHook(google_site.conn_id)
+    assert hook.test_connection() == (True, f"Reached Google Batch v1 in test-project/{REGION}")
+    job_id = hook.submit(script="sleep 600", location="us-east1").job_id
+    wait_until(lambda: hook.get_job(job_id).state is State.RUNNING)
+    hook.cancel(job_id)
+    wait_until(lambda: hook.get_job(job_id).state is State.CANCELLED)
+
+
+WITHOUT_THE_EXTRA = """
+import sys
+sys.modules.update(dict.fromkeys(["google.cloud", "google.api_core", "google.auth", "airflow.providers.google"]))
+from airflow_hpc_provider.operators.life_sciences import LifeSciencesRunPipelineOperator
+from airflow_hpc_provider.triggers.life_sciences import LifeSciencesTrigger
+
+operator = LifeSciencesRunPipelineOperator(task_id="a", body={}, location="us-east1")
+for use in (LifeSciencesTrigger.hook_class("google_site").backend, lambda: operator.execute({})):
+    try:
+        use()
+    except Exception as error:
+        print(error)
+"""
+
+
+def test_without_the_extra_the_operators_import_and_then_say_what_to_install(google_site):
+    said = subprocess.check_output([sys.executable, "-c", WITHOUT_THE_EXTRA], text=True)
+    assert said.count("pip install 'airflow-hpc-provider[google]'") == 2
