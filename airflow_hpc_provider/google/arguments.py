@@ -56,16 +56,10 @@ class CloudArguments:
     labels: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
-        """An operator's ``location`` or ``zones`` replaces both of the connection's."""
-        given = {name: value for name, value in given.items() if value not in (None, "")}
-        placed = given.keys() & {"location", "zones"}
-        kept = {
-            name: value for name, value in defaults.items() if not (placed and name in ("location", "zones"))
-        }
+    def parse(cls, arguments: Mapping[str, Any]) -> Self:
         values: dict[str, Any] = {
             name: _PARSERS.get(name, _text)(name, value)
-            for name, value in {**kept, **given}.items()
+            for name, value in arguments.items()
             if name in cls.__dataclass_fields__ and value not in (None, "")
         }
         return cls(**values)

@@ -62,7 +62,7 @@ class GoogleBackend(BucketFiles):
         self._remembered: dict[str, tuple[float, bytes, list[JobInfo]]] = {}
 
     def _default_place(self) -> Place:
-        return CloudArguments.parse({}, self.defaults).place(self.project)
+        return CloudArguments.parse(self.defaults).place(self.project)
 
     def _locate(self, job: JobRef) -> tuple[Place, str]:
         if full_name := _FULL_NAME.fullmatch(job.job_id):
@@ -73,8 +73,15 @@ class GoogleBackend(BucketFiles):
         place, job_id = self._locate(job)
         return place.console_url(job_id)
 
+    def advice_if_unstarted(self, job: JobRef) -> str:
+        return (
+            "The container never got as far as the script. Unless Batch names another cause above, the image "
+            "could not be pulled or has no bash, or the VM's service account cannot use a bucket. The "
+            f"details are under Logs at {self.job_url(job)}"
+        )
+
     def plan(self, request: Request) -> Plan:
-        return plan_job(request, CloudArguments.parse(request.cloud, self.defaults), self.project)
+        return plan_job(request, CloudArguments.parse(request.cloud), self.project)
 
     def submit(self, folder: JobFolder, batch: Batch) -> None:
         (submission,) = self.read_texts([folder.submission(batch.group)])

@@ -88,7 +88,10 @@ def machine_facts(job: Message) -> dict[str, int | float | str | None]:
 
 def _failure(events: Sequence[Message]) -> tuple[State, int | None, str | None]:
     """The last exit code counts: earlier ones were retried."""
-    for event in reversed(events):
+    of_tasks = [event for event in events if event.task_execution.exit_code]
+    # The job's own event only quotes its task's, but that may be listed late or never.
+    ended = any(event.task_state == _TaskState.FAILED for event in of_tasks[-1:])
+    for event in reversed(of_tasks if ended else events):
         if code := exit_code(event):
             state = _RESERVED_CODES.get(code, State.FAILED)
             return state, code if code < _FIRST_RESERVED_CODE else None, event.description

@@ -172,6 +172,10 @@ class Backend(ABC):
     def list_jobs(self, since: int, user: str | None, job_queue: str | None) -> list[JobInfo]:
         """Live jobs, and those that ended in the last ``since`` seconds, ordered by id."""
 
+    def advice_if_unstarted(self, job: JobRef) -> str | None:
+        """What to try where a job failed before its wrapper began. No I/O."""
+        return None
+
     def job_url(self, job: JobRef) -> str | None:
         """The job's page in a cloud console. No I/O."""
         return None

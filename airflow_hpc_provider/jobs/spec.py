@@ -112,6 +112,8 @@ def parse_spec(
 ) -> JobSpec:
     """``script_file`` has been read into ``script`` by now. None means that an argument was not given."""
     arguments, defaults = _given(arguments, ""), _given(defaults, " in the connection's defaults")
+    if arguments.keys() & {"location", "zones"}:
+        defaults = {name: value for name, value in defaults.items() if name not in ("location", "zones")}
     merged = {**defaults, **arguments}
     _check_payload(merged, function)
 

@@ -53,12 +53,14 @@ def headline(subject: str, verdict: Verdict, node: str | None, group: Group) -> 
     return f"{text}: {verdict.reason}" if verdict.reason else text
 
 
-def explain(first_line: str, verdict: Verdict, evidence: dict[str, str], folder: str) -> str:
+def explain(
+    first_line: str, verdict: Verdict, evidence: dict[str, str], folder: str, advice: str | None = None
+) -> str:
     lines = [first_line]
     if verdict.state is not State.FAILED and verdict.exit_code is not None:
         lines.append(f"Exit code: {verdict.exit_code}")
     for title, text in evidence.items():
         if text.strip():
             lines += [f"{title}:", *(f"  {line}" for line in text.split("\n")[-STDERR_LINES:])]
-    hint = _EXIT_CODE_HINTS.get(verdict.exit_code or 0) if verdict.state is State.FAILED else None
+    hint = (advice or _EXIT_CODE_HINTS.get(verdict.exit_code or 0)) if verdict.state is State.FAILED else None
     return "\n".join([*lines, f"Folder: {folder}", f"What to try: {hint or _WHAT_TO_TRY[verdict.state]}"])

@@ -89,7 +89,7 @@ class Reporter:
         status.start, status.node = journal.start.number("at"), journal.start.get("node")
         status.state, status.reason = State.RUNNING, None
         again = f" again, after a requeue (run {journal.runs})" if journal.runs > 1 else ""
-        where = "" if self._manifest.is_array else f" on {status.node}"
+        where = f" on {status.node}" if status.node and not self._manifest.is_array else ""
         self._log.info("Job %s is running%s%s", journal.job_id, where, again)
         if journal.end is None or self._manifest.is_array:
             self._on_change(status)
@@ -194,7 +194,10 @@ class Reporter:
         first_line = headline(
             subject, verdict, journal.start.get("node") or ending.nodes, manifest.group_of(unit)
         )
-        return mask(explain(first_line, verdict, evidence, manifest.path), self._log.secrets)
+        advice = (
+            backend.advice_if_unstarted(manifest.ref(job_id, None)) if job_id and not journal.runs else None
+        )
+        return mask(explain(first_line, verdict, evidence, manifest.path, advice), self._log.secrets)
 
 
 def _roughly(seconds: float) -> str:
