@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from airflow_hpc_provider.cluster.schedulers.base import Reply
 from airflow_hpc_provider.cluster.schedulers.lsf import Lsf, records, scheduler
-from airflow_hpc_provider.exceptions import Unreachable
+from airflow_hpc_provider.exceptions import InvalidArgument, Unreachable
 from airflow_hpc_provider.jobs.states import JobRef, Refused, State, Unclear
 from tests.lsf.dialogues import NO_COLUMNS, NO_HISTORY, converse, programs
 
@@ -96,6 +96,13 @@ def test_a_limit_is_blamed_only_on_evidence(code, tail, state):
     assert ask(NO_COLUMNS, listed, NO_HISTORY)[0].state is state
 
 
+def test_memory_on_other_hosts_comes_from_lsf():
+    assert ask(Reply(row(stat="DONE", exec_host="2*a:b", max_mem="1.5 Gbytes")))[0].usage == {
+        "peak_rss": 3 << 29
+    }
+    assert ask(Reply(row(stat="DONE", exec_host="a:a", max_mem="1.5 Gbytes")))[0].usage == {}
+
+
 def test_a_job_that_can_never_start():
     assert ask(Reply(row(stat="PEND", pend_reason="Dependency condition invalid or never satisfied;")))[
         0
@@ -129,7 +136,8 @@ def test_a_reused_id_is_not_our_job():
 
 @pytest.mark.parametrize("job_id", ["0", "00", "", "-u", "7; true", "7[0]"])
 def test_only_a_job_id_reaches_a_command(job_id):
-    assert converse(Lsf({}).cancel([JobRef(job_id)])) == (None, [])
+    with pytest.raises(InvalidArgument, match="not an LSF job id"):
+        converse(Lsf({}).cancel([JobRef(job_id)]))
     assert converse(Lsf({}).query([JobRef(job_id)])) == ({JobRef(job_id): []}, [])
 
 

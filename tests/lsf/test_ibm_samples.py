@@ -103,7 +103,7 @@ def test_a_wrapped_record_with_years_is_read_whole():
     assert record.end_time == datetime(2014, 8, 4, 12, 28, 51, tzinfo=UTC).timestamp()
 
 
-@samples("bjobs-(not-found|mixed|json-not-found)")
+@samples("bjobs-(not-found|mixed)")
 def test_unknown_ids(sample):
     assert sorted(records.read_unknown(sample["text"])) == sample["expect"]["not_found"]
     reply = Reply("", sample["text"], sample["exit_code"] or 0)

@@ -47,6 +47,7 @@ def options(*args, **kwargs):
     assert len(set(listed[::2])) == len(listed) / 2
     found = dict(zip(listed[::2], listed[1::2], strict=True))
     assert found.pop("-o") == FOLDER.scheduler_log
+    assert found.pop("-Jd").endswith(FOLDER.token)
     return {flag: value for flag, value in found.items() if (flag, value) != ("-J", NAME)}
 
 
@@ -149,20 +150,21 @@ def test_a_script_as_people_write_it():
     planned = plan(
         "#!/bin/bash\n"
         "#BSUB -J first\n"
-        '#BSUB -J"align[1-9:4,20]%2"   # the samples\n'
+        '#BSUB -J"align[1-9:4,20]"%2   # the samples\n'
         "##BSUB -q commented\n"
         "# BSUB -n4 \\\n  -W 1:30\n"
         "#BSUB -R span[hosts=1] -M 2GB\n"
         "#BSUB -oo 'my logs/%J.%I.out' -K\n"
-        "#BSUB -cwd sub\n"
+        "#BSUB -cwd sub (a folder)\n"
         "echo '#BSUB -q quoted'\n"
         "#BSUB -w 'done(\"a b\")' -gpu -\n"
     )
     assert (planned.name, planned.own_indices, planned.directory) == ("align", (1, 5, 9, 20), "sub")
+    assert planned.notice.endswith("no option: (a folder)")
     assert planned.stdout == planned.stderr == "my logs/%J.%I.out"
     assert planned.directives == "#BSUB -w 'done(\"a b\")'\n"
     assert planned.resources == Resources(cpus=4, memory=2 * GB, time_limit=5400)
-    assert words(planned)[-2:] == ["-J", "align[1-9:4,20]%2"] and NAME in words(planned)
+    assert words(planned)[-2:] == ["-J", "align[1-9:4,20]%2"]
 
 
 def test_log_folders():
@@ -195,7 +197,7 @@ def test_an_array_counts_from_one():
         ({"options": ("-Is",)}, "batch job"),
         ({"options": ("-R", "2*{a} + 1*{b}"), "memory": GB}, "cannot be merged"),
         ({"script": "#BSUB -J a[0-3]"}, "counts from 1"),
-        ({"script": "#BSUB -J a[1-999999999999]"}, "highest array index, 500"),
+        ({"script": "#BSUB -J a[1-999999999999]"}, "highest array index is 500"),
         ({"script": "#BSUB -J a[1-3]", "request": {"is_array": True}}, "array of its own"),
         ({"script": '#BSUB -J "a b'}, "never closed"),
         ({"script": "#BSUB -cwd /scratch/%J"}, "Pass workdir="),
@@ -235,7 +237,7 @@ TEXT = st.text(st.characters(exclude_characters="[]", exclude_categories=("Cc", 
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(TEXT | st.sampled_from(["$(echo x)", "`id`", "a'b\"c", "*", "$1"]))
 def test_a_name_stays_as_it_is(text):
-    assert options(job_name=text, account=text) == {"-J": text, "-P": text, "-Jd": NAME}
+    assert options(job_name=text, account=text) == {"-J": text, "-P": text}
 
 
 @settings(derandomize=True, deadline=None)

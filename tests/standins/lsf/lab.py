@@ -14,7 +14,7 @@ from tests.labs.sshd import SshLab
 COMMANDS = ["bsub", "bjobs", "bhist", "bkill", "brequeue", "bstop", "bresume", "bparams", "lsid", "lsadmin"]
 # Every host of the stand-in is this machine.
 BLAUNCH = """hosts=$3; shift 3
-for _ in $hosts; do LSF_PM_TASKID=$((++rank)) "$@" & started+=($!); done
+for _ in $hosts; do ((++rank)); LSF_PM_TASKID=$rank "$@" & started+=($!); done
 for pid in "${started[@]}"; do wait "$pid" || status=$?; done
 exit "${status:-0}"
 """

@@ -44,6 +44,7 @@ def _fields(job):
         "submit_time": _minute(_submitted(job)),
         "start_time": _minute(job.start),
         "finish_time": job.end and f"{_minute(job.end)} L",
+        "max_mem": job.max_memory and f"{job.max_memory >> 20} Mbytes",
         "job_name": job.name,
         "job_description": job.submission.options.get("-Jd"),
     }

@@ -75,7 +75,13 @@ def job_info(record: Record, *, give_time: bool = False) -> JobInfo:
         # Until then, LSF shows estimates.
         start_time=None if state in (State.PENDING, State.HELD) else record.start_time,
         end_time=record.end_time if ended else None,
+        usage=_usage(record) if ended else None,
     )
+
+
+def _usage(record: Record) -> dict[str, int | float | str | None]:
+    """The wrapper measures its own host better than LSF's samples do, but cannot see the others."""
+    return {"peak_rss": record.max_memory} if record.max_memory and len(record.hosts) > 1 else {}
 
 
 def _ending(record: Record) -> tuple[State, str | None]:

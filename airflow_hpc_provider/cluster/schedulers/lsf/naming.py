@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from airflow_hpc_provider.exceptions import InvalidArgument
+from airflow_hpc_provider.jobs.ranges import expand_ranges
+from airflow_hpc_provider.jobs.spec import MAX_ELEMENTS
 
-_RANGE = re.compile(r"\s*(\d+)(?:-(\d+)(?::(\d+))?)?\s*")
 _ARRAY = re.compile(r"([^\[\]]*)(\[([^\[\]]*)\](?:%\d+)?)")
 
 
@@ -27,21 +28,14 @@ def check_name(name: str) -> None:
 
 def read_indices(array: str, highest: int) -> tuple[int, ...]:
     """volclava would run an array that it cannot read as one plain job, so it is checked here."""
-    indices: set[int] = set()
-    for part in array[1 : array.index("]")].split(","):
-        found = _RANGE.fullmatch(part)
-        first, last, step = (
-            (int(found[1]), int(found[2] or found[1]), int(found[3] or 1)) if found else (0,) * 3
-        )
-        if not (1 <= first <= last and step):
-            raise InvalidArgument(
-                f"-J ...{array} is no list of array indices. LSF counts from 1: write it like "
-                "'name[1-100:2,200]%10'."
-            )
-        if last > highest:
-            raise InvalidArgument(
-                f"-J ...{array} goes past this site's highest array index, {highest} (MAX_JOB_ARRAY_SIZE). "
-                "Use array=, which is split to fit."
-            )
-        indices.update(range(first, last + 1, step))
-    return tuple(sorted(indices))
+    advice = (
+        f"LSF counts from 1, and this site's highest array index is {highest}. Write it like "
+        "'name[1-100:2,200]%10', or use array=, which is split to fit."
+    )
+    try:
+        indices = expand_ranges(array[1 : array.index("]")], MAX_ELEMENTS)
+    except ValueError as error:
+        raise InvalidArgument(f"The array {array} in -J cannot be used: {error}. {advice}") from None
+    if not indices or indices[0] < 1 or indices[-1] > highest:
+        raise InvalidArgument(f"The array {array} in -J cannot be used. {advice}")
+    return indices

@@ -38,11 +38,12 @@ IBM_ONLY_FLAGS = frozenset(
 
 _SETTING = {"-oo": "-o", "-eo": "-e", "-rn": "-r", "-is": "-i", "-Ne": "-N", "-nnodes": "-n"}
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*BSUB[ \t]*(-(?:\\\n|.)*)", re.MULTILINE)
-_WORD = re.compile(r"""\s*(?:(-[A-Za-z])?(?:"([^"]*)"|'([^']*)')|(\S+))""")
+_WORD = re.compile(r"""\s*(?:(-[A-Za-z])?(?:"([^"]*)"|'([^']*)')(%\d+)?|(\S+))""")
 
 
 class Option(NamedTuple):
     flag: str
+    """Empty for a word that belongs to no option."""
     value: str | None = None
     line: str | None = None
     """The directive that says just this, in the script's own quoting."""
@@ -58,7 +59,13 @@ class Option(NamedTuple):
 
 
 def read_options(words: Sequence[str]) -> list[Option]:
-    return _group([(word, None) for word in words], "options")
+    options = _group([(word, None) for word in words], "options")
+    if strays := [option.value for option in options if not option.flag]:
+        raise InvalidArgument(
+            f"{strays[0]!r} in options belongs to no option, so bsub would take it for the command. "
+            "Quote a value that holds spaces."
+        )
+    return options
 
 
 def read_directives(script: str) -> list[Option]:
@@ -67,14 +74,15 @@ def read_directives(script: str) -> list[Option]:
     for directive in _DIRECTIVE.findall(script):
         words: list[tuple[str, str | None]] = []
         for found in _WORD.finditer(directive.replace("\\\n", "").rstrip()):
-            flag, double, single, bare = found.groups()
+            flag, double, single, array_limit, bare = found.groups()
             if bare and bare.startswith("#"):
                 break
             if bare and bare[0] in "\"'":
                 raise InvalidArgument(f"A quote is never closed in the script's line '#BSUB {directive}'.")
             if flag:
                 words.append((flag, flag))
-            words.append((bare or double or single or "", found[0].lstrip().removeprefix(flag or "")))
+            value = bare or f"{double or single or ''}{array_limit or ''}"
+            words.append((value, found[0].lstrip().removeprefix(flag or "")))
         options += _group(words, f"the script's line '#BSUB {directive}'")
     return options
 
@@ -86,10 +94,8 @@ def _group(words: Sequence[tuple[str, str | None]], origin: str) -> list[Option]
     while pending:
         flag, spelling = pending.pop()
         if not _is_flag(flag):
-            raise InvalidArgument(
-                f"{flag!r} in {origin} belongs to no option, so bsub would take it for the command. "
-                "Quote a value that holds spaces."
-            )
+            options.append(Option("", flag))
+            continue
         if flag in _INTERACTIVE or flag == "-pack":
             raise InvalidArgument(f"{flag} in {origin} cannot be used: a task runs one batch job. Remove it.")
         value = None

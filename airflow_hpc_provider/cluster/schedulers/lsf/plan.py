@@ -26,6 +26,7 @@ from airflow_hpc_provider.cluster.schedulers.lsf.site import Site
 from airflow_hpc_provider.exceptions import InvalidArgument
 from airflow_hpc_provider.jobs import shell
 from airflow_hpc_provider.jobs.request import Plan, Request, Resources
+from airflow_hpc_provider.jobs.units import mebibytes
 
 _SETTLED_HERE = {"-q", "-P", "-m", "-n", "-W", "-M", "-R", "-gpu", "-J", "-Jd"}
 # The wrapper does what these ask for; -K asks to wait, which a task does anyway.
@@ -68,6 +69,7 @@ def make_plan(request: Request, site: Site) -> Plan:
     layers = _layers(request)
     wanted = _with_defaults(request, [*layers[0], *layers[1]])
     settled = settle(*layers)
+    strays = " ".join(option.value or "" for option in settled.pop("", ()))
     # Of two equal options, the later wins.
     chosen = {setting: options[-1] for setting, options in settled.items()}
     values = {o.flag: o.value for o in chosen.values() if o.flag in _SETTLED_HERE and o.value is not None}
@@ -85,8 +87,8 @@ def make_plan(request: Request, site: Site) -> Plan:
         raise InvalidArgument(f"volclava's bsub has no option {foreign[0]}, and would misread it. Remove it.")
 
     name, own_array = _choose_name(request, wanted.job_name, values.pop("-J", ""))
-    if name != request.name:
-        values["-Jd"] = f"{values.get('-Jd', '')} {request.name}".strip()
+    # A user, a site's filter or the script itself may choose another name.
+    values["-Jd"] = f"{values.get('-Jd', '')} airflow-hpc:{request.folder.token}".strip()
     words = [word for pair in values.items() for word in pair]
     words += [word for option in passed_on if not option.line for word in option.words]
     words += ["-o", request.folder.scheduler_log, "-J"]
@@ -95,13 +97,13 @@ def make_plan(request: Request, site: Site) -> Plan:
         name_word += '"[1-$1]' + (f'%{request.array_limit}"' if request.array_limit else '"')
 
     stdout, stderr = (_log_pattern(chosen, *stream) for stream in (("-o", "out"), ("-e", "err")))
-    overwritten = [str(number) for number, flag in ((1, "-oo"), (2, "-eo")) if flag in _flags(chosen)]
+    resources = allocation.granted(wanted, values, shape, site)
     launcher = ("bash", "-c", wrapper.source("adapters/lsf_launch.sh"), "launch", str(shape.cpus))
     return Plan(
         name=name,
         submission=f"{_BSUB} {shell.join(words)} {name_word}\n",
-        resources=allocation.granted(wanted, values, shape, site),
-        adapter=f"lsf_overwrite={''.join(overwritten)}\n{wrapper.source('adapters/lsf.sh')}",
+        resources=resources,
+        adapter=_adapter(chosen, resources, shape),
         directives="".join(f"{option.line}\n" for option in passed_on if option.line),
         directory=None if request.workdir else _directory(chosen.get("-cwd")),
         stdout=stdout,
@@ -110,11 +112,21 @@ def make_plan(request: Request, site: Site) -> Plan:
         own_indices=naming.read_indices(own_array, site.max_array_size) if own_array else (),
         first_index=1,
         max_array_size=site.max_array_size,
+        notice=f"Ignored in the script's #BSUB lines, as part of no option: {strays}" if strays else None,
     )
 
 
-def _flags(chosen: dict[str, Option]) -> set[str]:
-    return {option.flag for option in chosen.values()}
+def _adapter(chosen: dict[str, Option], resources: Resources, shape: allocation.Shape) -> str:
+    flags = {option.flag for option in chosen.values()}
+    memory = resources.memory or (resources.memory_per_cpu or 0) * shape.least_per_host
+    settings: dict[str, shell.Value] = {
+        "lsf_overwrite": "".join(
+            descriptor for descriptor, flag in (("1", "-oo"), ("2", "-eo")) if flag in flags
+        ),
+        "granted_cpus": resources.cpus,
+        "granted_memory_mb": mebibytes(memory) or None,
+    }
+    return f"{shell.assignments(settings)}\n{wrapper.source('adapters/lsf.sh')}"
 
 
 def _with_defaults(request: Request, options: Sequence[Option]) -> Resources:

@@ -13,12 +13,12 @@ from airflow_hpc_provider.cluster.schedulers.lsf.site import read_size
 # Free text comes last. A job of ours has its token in the last two, however they are split.
 FIELDS = (
     *("jobid", "stat", "user", "queue", "exec_host", "exit_code", "submit_time", "start_time"),
-    *("finish_time", "exit_reason", "pend_reason", "job_name", "job_description"),
+    *("finish_time", "max_mem", "exit_reason", "pend_reason", "job_name", "job_description"),
 )
 DELIMITER = "^"
 
 _INDEX = re.compile(r"(.*)\[(\d+)\]")
-_NOT_FOUND = re.compile(r"Job <(.*?)> is not found")
+_NOT_FOUND = re.compile(r"^Job <(.*?)> is not found", re.MULTILINE)
 _NONE_FOUND = re.compile(r"^No (?:\w+ )?job found", re.MULTILINE)
 _TIME = re.compile(r"([A-Z][a-z]{2}) +(\d+) (\d\d:\d\d)(:\d\d)?(?: (\d{4}))?")
 _HEADER = re.compile(r"^Job ?<(\d+)(?:\[(\d+)\])?>,", re.MULTILINE)
@@ -104,6 +104,7 @@ def read_rows(text: str, now: float, fields: tuple[str, ...] = FIELDS) -> list[R
                 submit_time=read_time(row.get("submit_time", ""), now),
                 start_time=read_time(row.get("start_time", ""), now),
                 end_time=read_time(row.get("finish_time", ""), now),
+                max_memory=read_size(row.get("max_mem", ""), None),
             )
         )
     return records

@@ -34,7 +34,6 @@ _ADVICE = {
     "hard limit": "Ask for less, or choose another job_queue; 'bqueues -l' shows the limits.",
     "Too many processors": "Lower cpus or ranks; bhosts shows the slots of each host.",
     "lsf.conf": _SETUP,
-    "bsub: command not found": _SETUP,
     "bsub: not found": _SETUP,
 }
 

@@ -34,6 +34,14 @@ def _command(*words: str) -> str:
     return f"LSB_NTRIES=1 TZ=UTC0 LC_ALL=C {BOUNDED} {shell.join(words)}"
 
 
+def _bjobs(*words: str) -> str:
+    """A reply keeps only the end of standard error, so the ids that are not found are moved out of it."""
+    return (
+        f"{{ errors=$({_command('bjobs', '-a', *words)} 2>&1 >&3); }} 3>&1; status=$?\n"
+        """echo; grep 'is not found' <<<"$errors"; printf %s "$errors" >&2; exit $status"""
+    )
+
+
 def _history(*words: str) -> Dialogue[list[Record]]:
     """Many login nodes cannot read the event log, so a failure only means that nothing more is known."""
     reply = yield f"{_command('bhist', '-l', '-n', str(EVENT_FILES), *words)} 2>/dev/null || true"
@@ -150,18 +158,18 @@ class Lsf(Scheduler):
     def _list(self, *selection: str) -> Dialogue[tuple[list[Record], set[str]]]:
         """What bjobs lists, and the ids that it says it does not know."""
         if self._has_columns:
-            reply = yield _command("bjobs", "-a", *_COLUMNS, *selection)
+            reply = yield _bjobs(*_COLUMNS, *selection)
             found = records.read_rows(reply.stdout, time.time())
             if _is_answer(reply, found):
-                return found, records.read_unknown(reply.stderr + reply.stdout)
-        reply = yield _command("bjobs", "-a", "-UF", *selection)
+                return found, records.read_unknown(f"{reply.stdout}\n{reply.stderr}")
+        reply = yield _bjobs("-UF", *selection)
         found = records.read_long(reply.stdout, time.time())
         if not _is_answer(reply, found):
             if re.search(r"No such queue|Unknown user|Bad user", reply.stderr):
                 raise InvalidArgument(f"bjobs refused the request: {replies.complaint(reply)}")
             raise Unreachable(f"bjobs failed: {replies.complaint(reply)}")
         self._has_columns = False
-        return found, records.read_unknown(reply.stderr)
+        return found, records.read_unknown(f"{reply.stdout}\n{reply.stderr}")
 
     def find(self, job: JobRef) -> Dialogue[list[str]]:
         def ids(found: list[Record]) -> list[str]:
@@ -175,7 +183,9 @@ class Lsf(Scheduler):
         return ids(listed) or ids((yield from _history("-a", *by_name)))
 
     def cancel(self, jobs: Sequence[JobRef]) -> Dialogue[None]:
-        asked = [job for job in jobs if _JOB_ID.fullmatch(job.job_id)]
+        asked = list(jobs)
+        if wrong := [job.job_id for job in jobs if not _JOB_ID.fullmatch(job.job_id)]:
+            raise InvalidArgument(f"{wrong[0]!r} is not an LSF job id, such as '812' or '812[3]'.")
         if checked := sorted({_bare_id(job) for job in asked if job.token}):
             # bkill cannot be told to check the name, and the id may be another job's by now.
             current = _by_id((yield from self._list(*checked))[0])
@@ -220,7 +230,7 @@ def _was_cut_off(reply: Reply) -> bool:
 def _is_answer(reply: Reply, found: Sequence[Record]) -> bool:
     """False if bjobs refused the call. Notices of an outage can come before an answer, but not after."""
     last_words = reply.stderr.strip().rpartition("\n")[2]
-    answered = bool(found) or records.says_no_jobs(reply.stderr + reply.stdout)
+    answered = bool(found) or records.says_no_jobs(f"{reply.stdout}\n{reply.stderr}")
     failed = replies.is_outage(last_words) and not records.says_no_jobs(last_words)
     if _was_cut_off(reply) or (failed and (reply.status or not answered)):
         raise Unreachable(f"bjobs got no answer: {replies.complaint(reply)}")

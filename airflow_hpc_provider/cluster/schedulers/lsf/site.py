@@ -18,9 +18,11 @@ SCOPES = ("job", "slot", "process")
 _WANTED = "LSF_UNIT_FOR_LIMITS|LSB_JOB_MEMLIMIT|LSB_MEMLIMIT_ENFORCE|LSF_ENABLE_TMP_UNIT|LSF_SERVERDIR"
 INSPECT = f"""\
 export LSB_NTRIES=1
+type -P bsub >/dev/null || {{ bsub; exit; }}
 {BOUNDED} lsid
 {{ cat -- "${{LSF_ENVDIR:-/etc}}/lsf.conf"; timeout 10 lsadmin showconf lim; }} 2>/dev/null </dev/null |
   grep -E '^\\s*({_WANTED})\\s*='
+type -P bparams >/dev/null || exit 0
 {BOUNDED} bparams -a 2>/dev/null || {BOUNDED} bparams -l
 """
 
