@@ -28,6 +28,7 @@ _CONNECTION_FIELDS = {
         "Default arguments", 'Operator arguments for every job, such as {"account": "lab"}', "object"
     ),
     "poll_interval": _field("Poll interval", "Seconds between scheduler queries. Default: 60", "number"),
+    "file_delay": _field("File delay", "Seconds for which NFS may hide a new file. Default: 120", "number"),
     "key_file": _field("Key file", "The path of a private key on the workers and triggerers."),
     "private_key": _field("Private key", "The text of a private key.", format="password"),
     "private_key_passphrase": _field("Key passphrase", "For an encrypted key.", format="password"),

@@ -9,7 +9,7 @@ from tests.labs.base import run_command
 EXTRAS = {
     *("scheduler", "work_dir", "setup", "defaults", "poll_interval", "memory_unit", "memory_scope"),
     *("transport", "proxy_jump", "key_file", "private_key", "private_key_passphrase"),
-    *("host_key", "no_host_key_check"),
+    *("host_key", "no_host_key_check", "file_delay"),
 }
 
 
