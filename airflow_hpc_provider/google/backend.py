@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import re
 import time
@@ -63,6 +64,12 @@ class GoogleBackend(BucketFiles):
 
     def _default_place(self) -> Place:
         return CloudArguments.parse(self.defaults).place(self.project)
+
+    @property
+    def home_cluster(self) -> str | None:
+        with contextlib.suppress(InvalidArgument):
+            return str(self._default_place())
+        return None
 
     def _locate(self, job: JobRef) -> tuple[Place, str]:
         if full_name := _FULL_NAME.fullmatch(job.job_id):

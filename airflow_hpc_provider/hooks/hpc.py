@@ -181,7 +181,8 @@ class HpcHook(BaseHook):
                         f"The job was not accepted in time. {submitter.waiting_for or ''}"
                     ) from None
                 ref = submitter.batches[0].ref
-                return f"{ref.job_id};{ref.cluster}" if ref.cluster else ref.job_id
+                is_at_home = ref.cluster in (None, backend.home_cluster)
+                return ref.job_id if is_at_home else f"{ref.job_id};{ref.cluster}"
 
             try:
                 job_id = with_watcher(backend, submit)

@@ -69,6 +69,11 @@ class Backend(ABC):
     """Seconds for which a file that a job has written may stay invisible here."""
 
     @property
+    def home_cluster(self) -> str | None:
+        """The ``cluster`` in which a bare job id is looked for."""
+        return None
+
+    @property
     @abstractmethod
     def work_dir(self) -> str:
         """Absolute, with no slash at the end."""

@@ -137,12 +137,6 @@ leave_scratch() {
     [[ -L $entry && $entry -ef $path ]] && rm -f -- "$entry"
   done
   shopt -u nullglob dotglob
-  if [[ $always_scratch ]]; then
-    for path in "${!staged[@]}"; do
-      entry=$run_directory/${path#"$directory"/}
-      [[ ${staged[$path]} == link && -L $entry ]] && rm -f -- "$entry"
-    done
-  fi
   # Not -p on the folder itself: mktemp made it private.
   chmod --reference="$directory" -- "$run_directory" 2>/dev/null
   complaint=$(cp "${copy_options[@]}" -T -- "$run_directory" "$directory" 2>&1) || failed=1
