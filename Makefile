@@ -8,6 +8,8 @@ WORKERS ?= 3
 # SLURM needs root. Where sudo asks for no password use it, and leave no file of root's in the checkout.
 AS_ROOT ?= $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && \
 	echo sudo env CI="$$CI" PYTHONPYCACHEPREFIX=/var/cache/airflow-hpc-tests PYTEST_ADDOPTS=-pno:cacheprovider)
+# uv installs no bytecode, so with this set every Airflow process would compile Airflow anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo ui test lint soak bench lock venv services
 

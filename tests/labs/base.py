@@ -110,7 +110,7 @@ class Lab:
         self.folder.chmod(0o755)
         self.env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", Path(__file__).with_name("keeper.py"), *filter(None, [self.hostname])],
+            [sys.executable, "-IB", Path(__file__).with_name("keeper.py"), *filter(None, [self.hostname])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -31,6 +31,9 @@ def isolate():
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     for name in [name for name in os.environ if name.startswith(_FOREIGN)]:
         del os.environ[name]
+    # uv installs no bytecode, and compiling Airflow in every process takes most of its start-up.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
     inherited = [part for part in os.environ.get("PYTHONPATH", "").split(os.pathsep) if part]
     os.environ.update(

@@ -2,6 +2,7 @@
 
 import ast
 import pkgutil
+import re
 import sys
 from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
@@ -99,9 +100,9 @@ def test_provider_discovery_loads_nothing_else_of_the_package():
 
 def test_what_a_dag_file_imports_loads_neither_paramiko_nor_google():
     modules = [
-        module.name
-        for part in ("operators", "sensors", "decorators")
-        for module in pkgutil.iter_modules([str(REPOSITORY / PACKAGE / part)], f"{PACKAGE}.{part}.")
+        ".".join(file.relative_to(REPOSITORY).with_suffix("").parts)
+        for file in (REPOSITORY / PACKAGE).glob("*/*.py")
+        if re.search(r"^class \w+(Operator|Sensor)\b", file.read_text(), re.MULTILINE)
     ]
     assert f"{PACKAGE}.operators.hpc" in modules
     loaded = modules_loaded_by(f"import {', '.join(modules)}")
