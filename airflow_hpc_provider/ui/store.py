@@ -19,6 +19,8 @@ from airflow_hpc_provider.ui.tries import Try
 RUN_KEYS = ("job", "job_details", "trace", "traces", "earlier_traces")
 TASK_KEYS = (*RUN_KEYS, "staging")
 
+_LIVE = ("queued", "running")
+
 STORED_ELSEWHERE = (
     "Some figures are missing, because a custom XCom backend keeps them outside Airflow's database. "
     "Raise that backend's size threshold to see them."
@@ -69,7 +71,14 @@ def read_run(
         for owner, key, value in session.execute(values, execution_options=every_try):
             if owner in tries:  # Unless it began between the two queries.
                 tries[owner].xcom[key] = _plain(value)
-    return Run(state in ("queued", "running"), list(tries.values()))
+    return Run(state in _LIVE, list(tries.values()))
+
+
+def live_runs() -> set[tuple[str, str]]:
+    """The DAG id and run id of each run that has not finished."""
+    with create_session(scoped=False) as session:
+        rows = session.execute(select(DagRun.dag_id, DagRun.run_id).where(DagRun.state.in_(_LIVE)))
+        return {(dag_id, run_id) for dag_id, run_id in rows}
 
 
 def _plain(value: Any) -> Any:

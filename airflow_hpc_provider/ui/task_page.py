@@ -18,7 +18,6 @@ MOST_STAGED_FILES = 200
 REFRESH_SECONDS = 3
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_FINISHED = ("success", "failed", "skipped", "upstream_failed", "removed")
 
 
 class Meter(NamedTuple):
@@ -43,7 +42,7 @@ def render_task(
     """Show ``chosen``, or else the last try that had a job, which matters most while a retry waits."""
     with_jobs = [one for one in tries if one.has_job]
     shown = chosen or (with_jobs or tries)[-1]
-    is_live = served.is_live and any(one.is_current and one.state not in _FINISHED for one in tries)
+    is_live = served.is_live and any(one.is_current and not one.is_finished for one in tries)
     values: dict[str, Any] = {"job": None}
     if shown.has_job:
         values = _job_values(shown, [one for one in tries if one.region == shown.region], now)

@@ -12,6 +12,7 @@ from airflow_hpc_provider.trace.summary import CACHED, UNWATCHED, Job, tone_of
 
 _WAITING_STATES = ("deferred", "running", "scheduled", "queued")
 """A task passes through the last two on its way back from the triggerer."""
+_FINISHED_STATES = ("success", "failed", "skipped", "upstream_failed", "removed")
 _LIVE_STATUS = {State.PENDING: "SUBMITTED", State.HELD: "SUBMITTED"}
 
 
@@ -51,6 +52,10 @@ class Try:
         return self.is_current and self.state in _WAITING_STATES
 
     @property
+    def is_finished(self) -> bool:
+        return self.state in _FINISHED_STATES
+
+    @property
     def job_state(self) -> str:
         state: str = self.mapping("job")["state"]
         if self.mapping("trace").get("status") == "CACHED":
@@ -79,8 +84,9 @@ class Try:
             Job.of_trace({**whole.trace, **element}, CACHED if whole.state == CACHED else causes.get(index))
             for index, element in enumerate(self.records("traces"))
         ]
-        for element in elements:
-            element.has_ranks = whole.has_ranks
+        for job in elements or [whole]:
+            # A cached record names the task that first ran the job.
+            job.task, job.has_ranks = self.task_id, whole.has_ranks
         return elements or [whole]
 
     def _trace_so_far(self) -> dict[str, Any]:
@@ -111,25 +117,31 @@ def mappings_in(value: object) -> list[dict[str, Any]]:
 
 
 def every_job(tries: Iterable[Try], now: int) -> Iterator[tuple[Try, Job]]:
-    """Each job once, although a retry may adopt the job of an earlier try, and also reports those before."""
+    """Each job once, with the last try that reported it."""
     by_instance: dict[object, list[Try]] = {}
     for one in tries:
         if one.has_job:
             by_instance.setdefault((one.task_id, one.region), []).append(one)
     for own in by_instance.values():
-        own.sort(key=lambda one: one.number)
-        latest = {(one.mapping("job")["workdir"], one.mapping("job").get("job_id")): one for one in own}
-        found = [(one, job) for one in latest.values() for job in one.jobs(now)]
-        if earlier := own[-1].records("earlier_traces"):
-            known = {_identity(job) for _, job in found}
-            missing = [job for job in map(Job.of_trace, earlier) if _identity(job) not in known]
-            # The job's own record replaces the little that was known when its try stopped watching.
-            ended = {job.attempt for job in missing}
-            found = [(own[-1], job) for job in missing] + [
-                (one, job) for one, job in found if job.state != UNWATCHED or job.attempt not in ended
-            ]
-        yield from found
+        yield from _jobs_of_instance(own, now)
+
+
+def _jobs_of_instance(tries: list[Try], now: int) -> list[tuple[Try, Job]]:
+    """A retry may adopt an earlier job, and repeats the records of earlier tries and finished elements."""
+    last = max(tries, key=lambda one: one.number)
+    found = {_identity(job): (last, job) for job in map(Job.of_trace, last.records("earlier_traces"))}
+    recorded = {job.attempt for _, job in found.values()}
+    latest = {
+        (one.mapping("job")["workdir"], one.mapping("job").get("job_id")): one
+        for one in sorted(tries, key=lambda one: one.number)
+    }
+    for one in latest.values():
+        for job in one.jobs(now):
+            # The little that a try knew when it stopped watching gives way to the job's own record.
+            if job.state != UNWATCHED or (job.job_id and job.attempt not in recorded):
+                found[_identity(job)] = one, job
+    return sorted(found.values(), key=lambda pair: pair[1].attempt or 0)
 
 
 def _identity(job: Job) -> tuple[object, ...]:
-    return job.trace.get("hash"), job.job_id, job.name
+    return job.trace.get("task_id") or job.attempt, job.name, job.state == CACHED

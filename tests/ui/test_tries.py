@@ -13,7 +13,7 @@ def attempt(number, job_id, job_state, task_state="failed", current=False, **xco
 
 
 def trace(job_id, number, status):
-    return {"name": "align", "native_id": job_id, "hash": f"ab/{job_id}", "attempt": number, "status": status}
+    return {"name": "align", "native_id": job_id, "task_id": job_id, "attempt": number, "status": status}
 
 
 def listed(*tries):
@@ -32,6 +32,17 @@ def test_an_adopted_job_is_listed_once():
     assert listed(attempt(1, "1", "running"), attempt(2, "1", "running", "deferred", True)) == [
         ("1", "running")
     ]
+
+
+def test_an_element_that_a_retry_carries_over_is_listed_once():
+    done, failed, again = (
+        trace("1_0", 1, "COMPLETED"),
+        trace("1_1", 1, "FAILED"),
+        trace("2_0", 2, "COMPLETED"),
+    )
+    first = attempt(1, "1", "failed", trace=failed, traces=[done, failed])
+    second = attempt(2, "2", "completed", trace=again, traces=[done, again], earlier_traces=[failed])
+    assert sorted(listed(first, second)) == [("1_0", "completed"), ("1_1", "failed"), ("2_0", "completed")]
 
 
 def test_a_job_is_not_shown_as_running_once_its_task_has_stopped_waiting():
