@@ -54,6 +54,10 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Run jobs on SLURM, LSF and Google Batch, and wait for them in the triggerer.",
         "versions": [__version__],
         "cli": ["airflow_hpc_provider.cli.definition.get_commands"],
+        "task-decorators": [
+            {"name": name, "class-name": f"airflow_hpc_provider.decorators.tasks.{name}"}
+            for name in ("hpc", "slurm", "lsf", "life_sciences")
+        ],
         "extra-links": ["airflow_hpc_provider.links.HpcLink", "airflow_hpc_provider.links.CloudConsoleLink"],
         "connection-types": [
             {

@@ -142,6 +142,12 @@ class ClusterFiles(Backend):
     def remove(self, paths: Sequence[str]) -> None:
         self._call("remove_paths", paths, _SLOW_FILE_SECONDS)
 
+    def are_links(self, paths: Sequence[str]) -> list[bool]:
+        return [reply == b"1" for reply in self._call("are_links", paths)]
+
+    def remove_empty(self, paths: Sequence[str]) -> None:
+        self._call("remove_empty", paths)
+
     def put(self, files: Iterable[FileStream], *, fresh: str, targets: Sequence[str] = ()) -> None:
         hidden_name, whole = f".hpc-partial.{secrets.token_hex(6)}", set(targets)
 

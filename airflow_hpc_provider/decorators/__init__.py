@@ -1,1 +1,1 @@
-"""TaskFlow decorators that run a Python function as a job."""
+"""``@task.hpc``, ``@task.slurm``, ``@task.lsf`` and ``@task.life_sciences``."""

@@ -118,6 +118,13 @@ class Backend(ABC):
     def remove(self, paths: Sequence[str]) -> None:
         """Delete files, or folders with all they hold. Missing ones are passed over."""
 
+    def are_links(self, paths: Sequence[str]) -> list[bool]:
+        """Whether each path is itself a symbolic link."""
+        return [False] * len(paths)
+
+    def remove_empty(self, paths: Sequence[str]) -> None:  # noqa: B027
+        """Delete those of these folders that are empty, in order."""
+
     @abstractmethod
     def put(self, files: Iterable[FileStream], *, fresh: str, targets: Sequence[str] = ()) -> None:
         """

@@ -70,7 +70,11 @@ def _deployment(seed: str) -> str:
         # Another task may be doing the same, and the last to write wins.
         time.sleep(_FIRST_USE_SECONDS)
         name = Variable.get(DEPLOYMENT_VARIABLE, default=digest(seed))
-    # Variables are often exported from one deployment to the next.
+    return deployment_named(name)
+
+
+def deployment_named(name: str) -> str:
+    """Variables are often exported from one deployment to the next, so the address counts too."""
     return digest(name, base_url())
 
 

@@ -83,6 +83,16 @@ fingerprints() {
 
 remove_paths() { printf '%s\0' "$@" | xargs -0 rm -rf --; }
 
+remove_empty() { rmdir -- "$@" 2>/dev/null || true; }
+
+are_links() {
+  local path
+  for path; do
+    [[ -L $path ]] && printf 1
+    printf '\0'
+  done
+}
+
 # Unpacks the archive on stdin. $1 is a folder that nobody reads yet. Each further pair is a hidden folder
 # and the folder beside it into which its entries are renamed, once the whole archive has arrived.
 receive_files() {

@@ -108,7 +108,9 @@ run_payload() {
     interrupted=
     wait "$pid"
     status=$?
-    [[ $interrupted ]] || kill -0 "$pid" || break
+    kill -0 "$pid" && continue
+    # A signal can come between bash reaping the payload and noting that. Another wait would never return.
+    [[ $interrupted && $'\n'$(jobs -rp)$'\n' != *$'\n'$pid$'\n'* ]] || break
   done
   payload=
   kill -0 -- "-$pid" && leftovers+=("-$pid")

@@ -49,7 +49,9 @@ def test_a_retry_runs_only_the_elements_that_failed(job):
         array=6,
         array_pack=2,
         array_limit=2,
-        script='echo {{ 1 }} > out; [[ $HPC_INDEX != [14] || $TRY_SECRET != try-1 ]] || { echo "bad $HPC_INDEX" >&2; exit 7; }',
+        script="echo 1 > out\n"
+        '[[ $HPC_INDEX != [14] || $TRY_SECRET != try-1 ]] || { echo "bad $HPC_INDEX" >&2; exit 7; }',
+        # A retry runs everything if the work has changed, and a secret's value is no part of the work.
         env={"TRY_SECRET": "try-{{ ti.try_number }}"},
         outputs={"out": "out"},
         retries=1,

@@ -27,7 +27,8 @@ AWKWARD = [
 
 def test_a_job_runs_and_is_recorded(job, site):
     done = job(
-        script='echo "to out"; echo "to err" >&2; echo "$HPC_CPUS $OMP_NUM_THREADS $HPC_MEMORY_MB {{ ti.task_id }}" > seen'
+        script='echo "to out"; echo "to err" >&2\n'
+        'echo "$HPC_CPUS $OMP_NUM_THREADS $HPC_MEMORY_MB {{ ti.task_id }}" > seen'
         '\ntest "$HPC_WORKDIR" = "$PWD"; test -d "$HPC_SHARED"',
         cpus=2,
         memory="0.5 GB",
