@@ -191,6 +191,8 @@ main() {
   local name element folders=() finished=() next_progress=2
   exit_status=0 confirmation=''
   [[ -e $hpc_control/cancelled ]] && fail "this job was cancelled before it started"
+  # A late duplicate or requeue would run beside the task's next try.
+  [[ -e $hpc_control/outcome.json ]] && fail "Airflow has already collected this job, so it does not run again"
   choose_unit "${1:-0}"
   if ! claim_unit; then
     echo "airflow-hpc: another job holds $journal, so this duplicate does nothing" >&2
