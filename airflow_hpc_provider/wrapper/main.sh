@@ -72,6 +72,10 @@ choose_logs() {
   [[ $local_logs ]] || return 0
   log_files=("$local_logs/$index.stdout" "$local_logs/$index.stderr")
   [[ ${logs[0]} == "${logs[1]}" ]] && log_files[1]=${log_files[0]}
+  # A new VM carries on after what the last one published.
+  for stream in 0 1; do
+    [[ $requeued && -s ${logs[stream]} ]] && cat -- "${logs[stream]}" >"${log_files[stream]}"
+  done
 }
 
 # Copies logs that are written on the local disk: the first $1 bytes, or all.

@@ -77,6 +77,8 @@ monitor() {
       # The wrapper is gone: the payload must not run on beside a retry.
       (($? > 128)) || { kill -KILL -- "-$pid"; return; }
       ((tick < 120 || tick % 10 == 0)) && sample_memory "$pid"
+      # An object in a bucket takes only about one write a second, and each is charged for.
+      [[ $local_logs ]] && ((tick != 5 && tick % 10)) && continue
       if [[ $live_logs ]] && ((tick > 3)) && logs_grew; then
         publish_logs "$((live_log_bytes + 1))"
         mark_again output
