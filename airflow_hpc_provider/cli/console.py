@@ -6,12 +6,14 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import wraps
 
 from airflow.cli.simple_table import AirflowConsole
 from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
 from airflow.utils.providers_configuration_loader import providers_configuration_loaded
 from rich.markup import escape
+from sqlalchemy.exc import DBAPIError
 
 from airflow_hpc_provider.exceptions import HpcError
 
@@ -28,6 +30,10 @@ def command(function: Command) -> Command:
             function(args)
         except (HpcError, OSError) as error:
             raise SystemExit(printable(error)) from None
+        except DBAPIError as error:
+            raise SystemExit(
+                f"Could not read Airflow's database: {error.orig}\nSee: airflow db check"
+            ) from None
 
     return providers_configuration_loaded(run)
 
@@ -39,6 +45,10 @@ def printable(value: object) -> str:
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def timestamp(epoch_seconds: float | None) -> str | None:
+    return datetime.fromtimestamp(int(epoch_seconds), UTC).isoformat() if epoch_seconds else None
 
 
 def show(rows: Sequence[Mapping[str, object]], output: str) -> None:

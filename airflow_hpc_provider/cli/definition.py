@@ -6,7 +6,7 @@ from airflow.cli.cli_config import ARG_OUTPUT, ActionCommand, Arg, CLICommand, G
 
 _CONNECTION = Arg(("conn_id",), help="The id of the connection")
 _SCHEDULER = Arg(
-    ("--scheduler",), choices=("slurm", "lsf", "local"), help="Needed if the connection does not name one"
+    ("--scheduler",), choices=("slurm", "lsf"), help="Needed if the connection does not name one"
 )
 _TIMEZONE = Arg(("--timezone",), default="UTC", help="The time zone of dates in the table (default: UTC)")
 
@@ -24,7 +24,7 @@ def get_commands() -> list[CLICommand]:
             "Test a connection, from the login to a tiny real job",
             _CONNECTION,
             _SCHEDULER,
-            Arg(("--timeout",), default="2m", help="How long to wait for the job (default: 2m)"),
+            Arg(("--timeout",), default="3m", help="How long to wait for the job (default: 3m)"),
             ARG_OUTPUT,
         ),
         _command(
@@ -53,6 +53,9 @@ def get_commands() -> list[CLICommand]:
             _CONNECTION,
             Arg(("--older-than",), required=True, help="The time since a job ended, such as 30d"),
             Arg(("--dag-id",), help="Only this DAG's folders"),
+            Arg(
+                ("--any-deployment",), action="store_true", help="Also the folders that another Airflow made"
+            ),
             Arg(
                 ("-y", "--yes"),
                 action="store_true",

@@ -1,0 +1,53 @@
+import pytest
+from airflow.sdk import DAG
+
+from airflow_hpc_provider.operators.hpc import HpcOperator
+from tests.samples import sample_path
+
+
+def test_trace_and_report_hold_every_try(hpc, run_dag, local_site, tmp_path):
+    with DAG("traced") as dag:
+        script = f"test -e {tmp_path}/seen || {{ touch {tmp_path}/seen; exit 3; }}"
+        HpcOperator(task_id="flaky", hpc_conn_id=local_site.conn_id, script=script, retries=1, retry_delay=0)
+    run = run_dag(dag)
+
+    assert hpc("trace", "traced", run.run_id, "--fields", "name,attempt,status,exit").out.splitlines() == [
+        "name\tattempt\tstatus\texit",
+        "flaky\t1\tFAILED\t3",
+        "flaky\t2\tCOMPLETED\t0",
+    ]
+    raw = hpc("trace", "traced", run.run_id, "--fields", "submit", "--raw").out
+    assert raw.split()[-1] == str(run.xcom("flaky", "trace")["submit"])
+    assert "'nam' is not a trace field" in hpc("trace", "traced", run.run_id, "--fields", "nam").err
+
+    assert "Jobs in it: 2" in hpc("report", "traced", run.run_id, "--output", tmp_path / "run.html").err
+    assert "1 failed" in (tmp_path / "run.html").read_text()
+
+
+def test_a_report_of_a_nextflow_trace(hpc, tmp_path):
+    trace = sample_path("traces/default-hours.trace.txt")
+    assert hpc("report", trace, "--output", tmp_path / "run.html").status == 0
+    assert 'cpus=1, memory="9G", time_limit="10h"' in (tmp_path / "run.html").read_text().replace(
+        "&#34;", '"'
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["trace", "none", "none"], "has no run none"),
+        (["report", "my_dag", "-o", "out.html"], "give the run's id"),
+        (["report", "trace.txt", "-o", "trace.txt"], "would overwrite the trace file"),
+        (["report", "trace.txt", "-o", "none/out.html"], "No such file or directory"),
+        (["jobs", "none"], "'none' is not defined"),
+        (["cancel", "none"], "either the ids"),
+        (["clean", "none", "--older-than", "30"], "not a time above zero with a unit"),
+    ],
+)
+def test_bad_input_ends_with_a_message(hpc, tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "trace.txt").write_text("name\tstatus\n")
+    printed = hpc(*words)
+    assert (printed.status, printed.out) == (1, "")
+    assert message in printed.err
+    assert (tmp_path / "trace.txt").read_text() == "name\tstatus\n"
