@@ -113,7 +113,7 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
     def result(self, backend: Backend, results: Results, outputs: dict[str, Any]) -> Any:
         paths = [element.folder.result(element.index) for element in results.elements]
         deadline = time.monotonic() + backend.file_delay
-        while not all(text and text.endswith("\n") for text in (texts := backend.read_texts(paths))):
+        while not _all_whole(texts := backend.read_texts(paths)):
             if time.monotonic() > deadline:
                 raise StagingFailed(
                     f"The function ended without leaving its result in {results.manifest.folder.control}."
@@ -141,6 +141,10 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
             if failure.state == "failed" and failure.exit_code in (self.skip_on_exit_code or ()):
                 raise AirflowSkipException(f"The function exited with code {failure.exit_code}.") from failure
             raise
+
+
+def _all_whole(texts: list[str | None]) -> bool:
+    return all(text and text.endswith("\n") for text in texts)
 
 
 def _portable(value: Any) -> Any:
