@@ -30,6 +30,7 @@ def test_airflow_lists_the_provider():
 
 def test_the_connection_type_gives_its_hook():
     from airflow.sdk import Connection
+
     from airflow_hpc_provider.hooks.hpc import HpcHook
 
     hook = Connection(conn_id="cluster", conn_type="hpc").get_hook()
@@ -52,6 +53,7 @@ def test_the_form_hides_secrets(form):
 @pytest.mark.parametrize("blank", [None, ""])
 def test_fields_left_empty_mean_their_defaults(form, blank, run_dag, add_connection):
     from airflow.sdk import DAG
+
     from airflow_hpc_provider.operators.hpc import HpcOperator
 
     extra = {**dict.fromkeys(form.extra_fields, blank), "scheduler": "local"}
