@@ -34,6 +34,7 @@ class Entry(NamedTuple):
     """None for a folder."""
     link: str | None = None
     """Where a symbolic link leads: a URL, or a path that only a VM had."""
+    written: float = 0
 
     @property
     def is_folder(self) -> bool:
@@ -46,7 +47,7 @@ def _entry(blob: Blob) -> Entry:
         return Entry(url[:-1])
     if target := (blob.metadata or {}).get("gcsfuse_symlink_target"):
         target = unmounted(posixpath.normpath(posixpath.join(posixpath.dirname(mounted(url)), target)))
-    return Entry(url, blob.size, blob.generation, target)
+    return Entry(url, blob.size, blob.generation, target, blob.updated.timestamp())
 
 
 class Buckets:

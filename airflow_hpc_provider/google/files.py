@@ -10,6 +10,7 @@ import io
 import posixpath
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -25,7 +26,8 @@ _Result = TypeVar("_Result")
 
 _THREADS = 16
 _SMALL_FILE_BYTES = 1024**2
-_MARKER_SECONDS = 1.0
+_MARKER_SECONDS = 2.0
+_MARKER_LIFE_SECONDS = 86400
 _MANIFEST = JobFolder("").manifest
 _CONTROL = JobFolder("").file("")
 
@@ -206,9 +208,13 @@ class BucketFiles(Backend):
     def markers(self, folder: str) -> Iterator[list[str]]:
         closed, seen = self._closed, set[str]()
         while not closed.is_set():
-            names = self._names(folder) or []
-            yield [name for name in names if name not in seen]
-            seen = set(names)
+            files = [entry for entry in self._buckets.entries(folder) if not entry.is_folder]
+            names = {entry.url[len(folder) + 1 :] for entry in files}
+            yield sorted(names - seen)
+            seen = names
+            # Nobody removes the markers of a job that nobody waits for.
+            oldest = time.time() - _MARKER_LIFE_SECONDS
+            for_each(self._buckets.delete, [entry.url for entry in files if entry.written < oldest])
             closed.wait(self._marker_seconds)
 
     def close(self) -> None:

@@ -30,8 +30,8 @@ class LifeSciencesHook(HpcHook):
 def google_backend(connection: Connection, impersonation_chain: str | Sequence[str] | None) -> GoogleBackend:
     if connection.conn_type != "google_cloud_platform":
         raise InvalidArgument(
-            f"The connection {connection.conn_id!r} is of type {connection.conn_type}, but a Google job needs "
-            "one of type google_cloud_platform."
+            f"The connection {connection.conn_id!r} is of type {connection.conn_type}, but a Google job "
+            "needs one of type google_cloud_platform."
         )
     with google_libraries():
         from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
@@ -45,15 +45,16 @@ def google_backend(connection: Connection, impersonation_chain: str | Sequence[s
             # A kill opens a backend in a signal handler, where Airflow must not be asked anything.
             return connection
 
-    with translated(f"get the credentials of the connection {connection.conn_id!r}"):
-        hook = CredentialsHook(connection.conn_id, impersonation_chain)
-        credentials, project = hook.get_credentials_and_project_id()
     extras = connection.extra_dejson
+    defaults = parse_defaults(extras)
+    with translated(f"get the credentials of the connection {connection.conn_id!r}"):
+        hook = CredentialsHook(connection.conn_id, impersonation_chain or defaults.get("impersonation_chain"))
+        credentials, project = hook.get_credentials_and_project_id()
     return GoogleBackend(
         credentials,
         project,
         work_dir=extras.get("work_dir"),
-        defaults=parse_defaults(extras),
+        defaults=defaults,
         poll_interval=parse_seconds(extras, "poll_interval", 60),
         api_endpoint=extras.get("api_endpoint") or None,
         storage_endpoint=extras.get("storage_endpoint") or None,

@@ -198,6 +198,15 @@ def test_markers_are_reported_once_until_the_backend_closes(backend, google_site
     assert list(markers) == []
 
 
+def test_markers_that_nobody_collects_are_deleted_by_age(backend, google_site, folder, monkeypatch):
+    backend.put([FileStream(folder), stream(f"{folder}/marker", b"")], fresh=folder)
+    markers = backend.markers(folder)
+    assert (next(markers), next(markers), backend.list_folders([folder])) == (["marker"], [], [["marker"]])
+    monkeypatch.setattr("airflow_hpc_provider.google.files._MARKER_LIFE_SECONDS", -60)
+    next(markers)
+    assert backend.list_folders([folder]) == [[]]
+
+
 @pytest.mark.parametrize(("status", "error"), [(503, Unreachable), (429, Unreachable), (403, AccessDenied)])
 def test_a_failing_service_is_never_taken_for_a_missing_file(
     backend, cloud, folder, monkeypatch, status, error

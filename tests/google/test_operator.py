@@ -1,8 +1,10 @@
 """What is particular to Google in ``LifeSciencesOperator``. tests/behaviour covers the rest."""
 
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from airflow.sdk import DAG
@@ -29,10 +31,6 @@ def run_job(google_site, cloud, run_dag, request):
         return result
 
     return run
-
-
-def mounted(url):
-    return url.replace("gs://", "/mnt/disks/")
 
 
 def test_a_job_tells_where_and_on_what_it_ran(run_job, google_site, cloud):
@@ -66,7 +64,7 @@ def test_an_image_with_only_bash_and_busybox_will_do(run_job, google_site, folde
     (tmp_path / "up.txt").write_text("1\n")
     result = run_job(
         container="quay.io/biocontainers/bwa",
-        script="mkdir out; cat up.txt linked.txt copied.txt | tee out/all.txt; ls --help 2>&1 | grep -o BusyBox",
+        script="mkdir out; cat up.txt linked.txt copied.txt > out/all.txt; ls --help 2>&1 | grep -o BusyBox",
         upload_input_data=[str(tmp_path / "up.txt")],
         link_input_data=[google_site.write(f"{folder}/linked.txt", "2\n")],
         copy_input_data=[google_site.write(f"{folder}/copied.txt", "3\n")],
@@ -77,55 +75,36 @@ def test_an_image_with_only_bash_and_busybox_will_do(run_job, google_site, folde
     assert "BusyBox" in result.log
 
 
-def test_output_reaches_the_bucket_while_the_job_runs(run_job, google_site, folder):
-    go = f"{folder}/go"
+def lose_vm_after_its_first_words(site, code):
+    def has_spoken():
+        files = site.lab.objects.list(site.work_dir.removeprefix("gs://"))
+        return any(key.endswith(".stdout") and f"{code} run 0".encode() in file.data for key, file in files)
 
-    def release_once_heard():
-        try:
-            wait_until(
-                lambda: any(
-                    b"first words" in stored.data
-                    for key, stored in google_site.lab.objects.list("work/airflow/test_output")
-                    if key.endswith(".stdout")
-                )
-            )
-        finally:
-            google_site.write(go, "")
-
-    result = run_job(
-        release_once_heard,
-        script=f"echo first' 'words; until [[ -e {mounted(go)} ]]; do sleep 0.05; done",
-        link_input_data=[google_site.write(f"{folder}/any", "")],
-    )
-    assert result.state == "success" and result.log.count("first words") == 1
-
-
-def lose_vm_once_started(site, flag, code):
-    wait_until(lambda: site.exists(flag), "the job to start")
+    wait_until(has_spoken, "output from the running job")
     site.cloud.lose_vms(*site.live_jobs(), code)
 
 
-def first_run_hangs(site, folder):
-    script = f"[[ $BATCH_TASK_RETRY_ATTEMPT == 1 ]] || {{ touch {mounted(folder)}/started; sleep 600; }}"
-    return {"script": script, "link_input_data": [site.write(f"{folder}/any", "")]}
+def first_run_hangs(code):
+    return f"echo {code} run $BATCH_TASK_RETRY_ATTEMPT; ((BATCH_TASK_RETRY_ATTEMPT)) || sleep 600"
 
 
-def test_a_preempted_spot_job_starts_again_without_using_a_retry(run_job, google_site, folder):
+def test_a_preempted_spot_job_starts_again_without_using_a_retry(run_job, google_site):
     result = run_job(
-        lambda: lose_vm_once_started(google_site, f"{folder}/started", 50001),
+        lambda: lose_vm_after_its_first_words(google_site, 50001),
+        script=first_run_hangs(50001),
         preemptible=True,
-        **first_run_hangs(google_site, folder),
     )
     assert result.state == "success", result
+    assert [result.log.count(f"[stdout] 50001 run {run}") for run in (0, 1)] == [1, 1]
     assert result.log.count("due to Spot VM preemption") == 1
     assert result.log.count("Assigned to instance") == 2
 
 
-def test_a_vm_that_goes_silent_is_a_node_failure(run_job, google_site, folder):
+def test_a_vm_that_goes_silent_is_a_node_failure(run_job, google_site):
     result = run_job(
-        lambda: lose_vm_once_started(google_site, f"{folder}/started", 50002),
+        lambda: lose_vm_after_its_first_words(google_site, 50002),
+        script=first_run_hangs(50002),
         preemptible=True,
-        **first_run_hangs(google_site, folder),
     )
     assert (result.error("job").state, result.error("job").exit_code) == ("node_failure", None)
 
@@ -181,9 +160,20 @@ def test_the_hook_follows_a_job_outside_the_default_region(google_site, cloud):
     wait_until(lambda: hook.get_job(job_id).state is State.CANCELLED)
 
 
+def test_the_example_passes_a_file_from_slurm_to_google(
+    run_dag, slurm_site, google_site, add_connection, tmp_path
+):
+    add_connection("cluster", slurm_site.connection)
+    add_connection("google", google_site.connection)
+    dag = runpy.run_path(Path(__file__).parents[2] / "dags_examples/slurm_to_google.py")["dag"]
+    result = run_dag(dag, run_conf={"handover": str(tmp_path)})
+    assert result.state == "success", result
+    assert google_site.read(result.xcom("add_up", "sum")) == b"500500\n"
+
+
 WITHOUT_THE_EXTRA = """
 import sys
-sys.modules.update(dict.fromkeys(["google.cloud", "google.api_core", "google.auth", "airflow.providers.google"]))
+sys.modules.update(dict.fromkeys(["google.cloud", "google.api_core", "google.auth"]))
 from airflow_hpc_provider.operators.life_sciences import LifeSciencesRunPipelineOperator
 from airflow_hpc_provider.triggers.life_sciences import LifeSciencesTrigger
 

@@ -150,7 +150,10 @@ def test_a_clear_starts_over_and_a_kill_leaves_no_vm(airflow_lab, google_site, c
 
         with DAG("pipeline_clear_and_kill"):
             LifeSciencesRunPipelineOperator(
-                task_id="run", body={body_of(action("sleep 600"))}, location="us-central1", gcp_conn_id="google_site"
+                task_id="run",
+                body={body_of(action("sleep 600"))},
+                location="us-central1",
+                gcp_conn_id="google_site",
             )
     """)
     run = airflow_lab.trigger(dag_id)

@@ -17,6 +17,7 @@ REGION = "europe-west4"
 BUCKETS = ("work", "data")
 IMAGE = "debian:12-slim"
 POLL_INTERVAL = 0.25
+REAL_PROJECT = "HPC_TEST_GOOGLE"
 TRUSTED_ROOTS = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
 # The mount and every container are gone as soon as the server is, however it ends.
 NAMESPACES = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -32,7 +33,8 @@ Levers.register("objects")
 
 def trust_only_the_stand_in():
     """gRPC reads its trusted certificates once, so name their file before anything is started."""
-    os.environ[TRUSTED_ROOTS] = os.path.expanduser("~/batch-stand-in.pem")
+    if not os.environ.get(REAL_PROJECT):
+        os.environ[TRUSTED_ROOTS] = os.path.expanduser("~/batch-stand-in.pem")
 
 
 class GoogleStandIn(Lab):
@@ -44,6 +46,8 @@ class GoogleStandIn(Lab):
 
     def _check_requirements(self):
         assert os.environ.get("NO_GCE_CHECK") == "true", "credential discovery must be turned off first"
+        if os.environ.get(REAL_PROJECT):
+            unavailable(f"the stand-in cannot run while {REAL_PROJECT} is set")
         require("bwrap", "unshare")
         if not (find_library("fuse3") and os.access("/dev/fuse", os.R_OK | os.W_OK)):
             unavailable("needs libfuse 3 and access to /dev/fuse")
