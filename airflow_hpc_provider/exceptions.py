@@ -45,3 +45,7 @@ class AccessDenied(HpcError):
 
 class RemoteError(HpcError):
     """A file or shell operation ran on the backend and failed, as on a full disk."""
+
+
+class CannotRun(RemoteError):
+    """bash or a scheduler's command would not start. Where a job is already waiting, this is an outage."""

@@ -15,7 +15,7 @@ from airflow_hpc_provider.cluster.files import ClusterFiles
 from airflow_hpc_provider.cluster.schedulers.base import COMMAND_SECONDS, Dialogue, Reply, Result, Scheduler
 from airflow_hpc_provider.cluster.shell import ShellPool
 from airflow_hpc_provider.cluster.transports.base import Transport
-from airflow_hpc_provider.exceptions import InvalidArgument, RemoteError
+from airflow_hpc_provider.exceptions import CannotRun, InvalidArgument, RemoteError
 from airflow_hpc_provider.jobs import layout
 from airflow_hpc_provider.jobs.attempts import SUBMIT_SECONDS
 from airflow_hpc_provider.jobs.backend import Batch
@@ -55,19 +55,23 @@ class ClusterBackend(ClusterFiles):
         try:
             script = next(dialogue)
             while True:
+                # Not in the preamble, from where a job would inherit it.
+                script = f"export LANGUAGE=C\n{script}"
                 stdout, stderr, status = self._commands.run(script, 2 * COMMAND_SECONDS + 20)
                 if status == 127 and (hint := self._missing_command(stderr)):
-                    raise RemoteError(hint)
+                    raise CannotRun(hint)
                 script = dialogue.send(Reply(stdout.decode(errors="replace"), stderr, status))
         except StopIteration as finished:
             result: Result = finished.value
             return result
 
     def _missing_command(self, text: str) -> str | None:
-        if not (found := _NOT_FOUND.search(text)):
-            return None
+        found = _NOT_FOUND.search(text)
+        return found and self._not_on_path(found[1])
+
+    def _not_on_path(self, command: str) -> str:
         return (
-            f"{found[1]} was not found on the login shell's PATH. Check that this host runs {self.name}, "
+            f"{command} was not found on the login shell's PATH. Check that this host runs {self.name}, "
             "or add the lines that make it available, such as 'module load ...', to the connection's setup."
         )
 
@@ -101,8 +105,9 @@ class ClusterBackend(ClusterFiles):
             raise RemoteError(f"Could not record a submission in {folder.attempts}: {reply.stderr.strip()}")
 
     def read_answer(self, reply: str, status: int) -> Answer:
-        if status == 127 and (hint := self._missing_command(reply)):
-            return Refused(hint)
+        if status == 127:
+            # The shell speaks the account's language here.
+            return Refused(self._missing_command(reply) or f"{reply.strip()}\n{self._not_on_path('It')}")
         return self._scheduler_type(self._settings).read_answer(reply, status)
 
     def query(self, jobs: Sequence[JobRef]) -> dict[JobRef, list[JobInfo]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from airflow_hpc_provider.cluster.transports.base import Process
-from airflow_hpc_provider.exceptions import Unreachable
+from airflow_hpc_provider.exceptions import CannotRun, RemoteError, Unreachable
 
 # Each request runs in a subshell. Its output is followed by a boundary, its status and its errors.
 _SERVE = r"""
@@ -49,17 +49,23 @@ class ShellPool:
             try:
                 idle = self._idle.pop()
             except IndexError:
-                return self._ask(self._start(self._script), script, timeout)
+                return self._ask(self._new_shell(), script, timeout)
             try:
                 return self._ask(idle, script, timeout)
             except Unreachable:
                 self.close()
-                return self._ask(self._start(self._script), script, timeout)
+                return self._ask(self._new_shell(), script, timeout)
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for process in idle:
             process.close()
+
+    def _new_shell(self) -> Process:
+        try:
+            return self._start(self._script)
+        except RemoteError as error:
+            raise CannotRun(str(error)) from error
 
     def _ask(self, process: Process, script: str, timeout: float) -> RawReply:
         boundary, request, reply = b"\0" + self._boundary.encode(), encode(script), bytearray()

@@ -36,6 +36,8 @@ class ElementResult:
 @dataclass(slots=True)
 class Journal:
     job_id: str | None = None
+    array_index: int | None = None
+    """The scheduler's own, in that job."""
     runs: int = 0
     start: Fields = field(default_factory=Fields)
     end: Fields | None = None
@@ -65,7 +67,7 @@ def parse_journal(text: str) -> Journal:
                 fields[name] = value
         index = fields.number("index")
         if kind == "claim":
-            journal.job_id = fields.get("job")
+            journal.job_id, journal.array_index = fields.get("job"), index
         elif kind == "start":
             if journal.results and fields.number("elements") == 1:
                 journal.results.clear()

@@ -8,10 +8,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
-from airflow_hpc_provider.exceptions import RemoteError
+from airflow_hpc_provider.exceptions import AccessDenied, CannotRun, Unreachable
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+OUTAGES = (Unreachable, AccessDenied, CannotRun)
+"""Errors that say nothing about any one job."""
 
 # Callers of one round trip wake in one turn of the event loop, which must stay short.
 _CALLERS_PER_TRIP = 200
@@ -54,8 +57,8 @@ class Batcher(Generic[Item, Result]):
             results = list(await self._send([item for items, _ in callers for item in items]) or ())
         except Exception as error:
             for caller in callers:
-                if isinstance(error, RemoteError) and len(callers) > 1:
-                    # One job's full disk is not its neighbours' problem.
+                if not isinstance(error, OUTAGES) and len(callers) > 1:
+                    # One job's full disk or bad id is not its neighbours' problem.
                     await self._serve([caller])
                 elif not caller[1].done():
                     caller[1].set_exception(error)

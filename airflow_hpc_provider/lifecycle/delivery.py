@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
+
 from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
-from airflow_hpc_provider.jobs.backend import Backend
+from airflow_hpc_provider.jobs.backend import Backend, Pattern
 from airflow_hpc_provider.lifecycle.results import Results
 from airflow_hpc_provider.lifecycle.task_log import TaskLog
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
@@ -19,11 +21,11 @@ def download(backend: Backend, worker: WorkerFiles, results: Results, log: TaskL
         return
     sources = [transfer.source for transfer in downloads]
     moved = {transfer.source: transfer.target for transfer in transfers if transfer.action == "move"}
+    # An earlier try may have got as far as deleting the source of a move.
+    sources = [moved.get(source, source) for source in sources]
+    _await_files(backend, sources, log)
     try:
-        # An earlier try may have got as far as deleting the source of a move.
-        worker.write(
-            backend.get([moved.get(s, s) for s in sources]), [transfer.target for transfer in downloads]
-        )
+        worker.write(backend.get(sources), [transfer.target for transfer in downloads])
     except (RemoteError, StagingFailed) as error:
         raise StagingFailed(
             f"The download failed: {error}\nThe results are still in {results.manifest.directory}. "
@@ -31,6 +33,17 @@ def download(backend: Backend, worker: WorkerFiles, results: Results, log: TaskL
         ) from error
     more = f" and {len(downloads) - 1:,} more" if len(downloads) > 1 else ""
     log.info("Downloaded %s%s", downloads[0].target, more)
+
+
+def _await_files(backend: Backend, paths: list[str], log: TaskLog) -> None:
+    """The job has seen them on its node, but NFS may hide them from this host for a while."""
+    deadline = time.monotonic() + backend.file_delay
+    while time.monotonic() < deadline:
+        matches = backend.match([Pattern(path, is_glob=False) for path in paths])
+        if not (paths := [path for path, found in zip(paths, matches, strict=True) if not found]):
+            return
+        log.once("late", "Waiting up to %d s for %s to show up.", backend.file_delay, paths[0])
+        time.sleep(1)
 
 
 def finish_moves(backend: Backend, results: Results) -> None:

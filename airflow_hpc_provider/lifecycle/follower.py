@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,10 +15,12 @@ from airflow_hpc_provider.jobs.layout import JobFolder
 from airflow_hpc_provider.jobs.manifest import Manifest
 from airflow_hpc_provider.jobs.states import JobInfo, JobRef, State
 from airflow_hpc_provider.jobs.verdicts import CLEAN, Ending, Outcome, Verdict, all_succeeded
-from airflow_hpc_provider.lifecycle.judge import Judge, Unit
+from airflow_hpc_provider.lifecycle.cancelling import cancel_submissions, end_folderless, mark_cancelled
+from airflow_hpc_provider.lifecycle.judge import Judge
+from airflow_hpc_provider.lifecycle.ledger import Ledger
 from airflow_hpc_provider.lifecycle.output import OutputRelay
 from airflow_hpc_provider.lifecycle.report import Reporter, Status
-from airflow_hpc_provider.lifecycle.submitter import Submitted, Submitter
+from airflow_hpc_provider.lifecycle.submitter import Submitter
 from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
 from airflow_hpc_provider.lifecycle.watcher import Subscription, Watcher
 
@@ -44,21 +45,18 @@ class Follower:
         self._watcher, self._manifest, self._log = watcher, manifest, log
         self._session = session = watcher.session
         self._folder = manifest.folder
-        self._subscription = Subscription(self._refs, log.trouble)
         self._submitter = Submitter(watcher, manifest, log)
+        self._ledger = Ledger(manifest, self._submitter.batches)
+        self._subscription = Subscription(self._ledger.refs, log.trouble)
         self._reporter = Reporter(session, manifest, log, on_change)
         self._judge = Judge(session.backend.file_delay, watcher.spacing, manifest.wants_accounting)
         self._output: OutputRelay | None = None
         if show_output_in_try and (manifest.own_indices or manifest.elements <= _ELEMENTS_SHOWN):
             shares = min(manifest.elements, _ELEMENTS_SHOWN)
             self._output = OutputRelay(session, self._folder, show_output_in_try, log, shares)
-        self._open: dict[int, Unit] = {}
-        self._ended: dict[int, Ending] = {}
-        self._claimants: set[str] = set()
         self._submission: asyncio.Task[None] | None = None
         self._batch_ended = asyncio.Event()
         self._cancelled = False
-        self._rejection: str | None = None
         self._ask_at_once = ask_at_once
         self._queries_asked = 0
         self._has_heard_from_scheduler = False
@@ -91,20 +89,9 @@ class Follower:
 
     async def cancel(self) -> None:
         """Returns once the scheduler has been told. ``run`` goes on until the job has really ended."""
-        with suppress(RemoteError):
-            await self._session.write_texts([(self._folder.cancelled, "")])
+        await mark_cancelled(self._session, self._folder)
         self._note_cancelled()
-        submitter = Submitter(self._watcher, self._manifest, TaskLog(SILENT))
-        with suppress(SubmitRejected):
-            await submitter.read_attempts()
-        told = [batch.ref for batch in submitter.batches]
-        await self._session.cancel(told)
-        await submitter.account_for_attempts()
-        found = await submitter.find_all() if submitter.may_have_duplicates else []
-        late = {ref.job_id: ref for ref in [*found, *(batch.ref for batch in submitter.batches)]}
-        await self._session.cancel(
-            [ref for job_id, ref in late.items() if all(job_id != r.job_id for r in told)]
-        )
+        await cancel_submissions(self._watcher, self._manifest)
 
     def _note_cancelled(self) -> None:
         if not self._cancelled:
@@ -127,37 +114,21 @@ class Follower:
         try:
             await end_predecessors(self._watcher, self._manifest, self._log)
             await self._submitter.run(self._await_batch_end, self._subscription.wake.set)
-        except SubmitRejected as rejection:
-            self._rejection, self._cancelled = str(rejection), True
-            with suppress(RemoteError):
-                await self._session.write_texts([(self._folder.cancelled, "")])
+        except SubmitRejected:
+            self._cancelled = True
+            await mark_cancelled(self._session, self._folder)
 
     async def _await_batch_end(self) -> None:
-        while len(self._ended) < self._submitter.submitted_units:
+        while not self._submitted_has_ended:
             self._batch_ended.clear()
             await self._batch_ended.wait()
 
-    def _batch_of(self, unit: int) -> Submitted | None:
-        batches = self._submitter.batches
-        position = bisect_right(batches, unit, key=lambda batch: batch.first)
-        return batches[position - 1] if position and unit < self._submitter.submitted_units else None
-
-    def _ref_of(self, unit: int, batch: Submitted) -> JobRef:
-        """Where a duplicate claimed the unit first, it is the one to follow."""
-        claimant = self._open[unit].journal.job_id if unit in self._open else None
-        return replace(batch.ref, job_id=claimant) if claimant and claimant != batch.ref.job_id else batch.ref
-
-    def _refs(self) -> list[JobRef]:
-        refs = {
-            batch.ref
-            for batch in self._submitter.batches
-            if any(unit not in self._ended for unit in range(batch.first, batch.first + batch.units))
-        }
-        refs.update(self._ref_of(unit, batch) for unit in self._open if (batch := self._batch_of(unit)))
-        wants_accounting = self._manifest.wants_accounting or any(
-            u.journal.uses_steps for u in self._open.values()
+    @property
+    def _submitted_has_ended(self) -> bool:
+        ledger, submitter = self._ledger, self._submitter
+        return len(ledger.ended) >= submitter.submitted_units and all(
+            map(ledger.has_ended, submitter.batches)
         )
-        return [replace(ref, wants_accounting=wants_accounting) for ref in refs]
 
     async def _observe(self) -> bool:
         """Take in what the watcher has brought. Returns whether everything has ended."""
@@ -177,12 +148,12 @@ class Follower:
         for start in range(0, len(changed), _UNITS_PER_TURN):
             await self._read_journals(changed[start : start + _UNITS_PER_TURN])
         if rows is not None:
-            await self._weigh({replace(ref, wants_accounting=False): found for ref, found in rows.items()})
-        if len(self._ended) >= submitter.submitted_units:
+            await self._weigh(rows)
+        if all_ended := self._submitted_has_ended:
             self._batch_ended.set()
-        finished = submitted_all and all(unit in self._ended for unit in range(submitter.submitted_units))
+        finished = submitted_all and all_ended
         if not finished:
-            self._reporter.progress(unit.journal for unit in self._open.values())
+            self._reporter.progress(unit.journal for unit in self._ledger.open.values())
             self._schedule_query()
             if self._output:
                 await self._output.save()
@@ -194,9 +165,9 @@ class Follower:
         numbers = []
         for _, number, event, *_ in (f"{marker}...".split(".") for marker in markers):
             numbers.append(number)
-            if event == "end" and number.isdecimal() and int(number) not in self._ended:
+            if event == "end" and number.isdecimal() and int(number) not in self._ledger.ended:
                 # The journal can lag behind its marker.
-                self._open.setdefault(int(number), Unit()).marked_as_ended = True
+                self._ledger.unit(int(number)).marked_as_ended = True
                 self._queries_asked = 0
         if look_at_all:
             journals, control = await self._session.list_folders(
@@ -206,14 +177,14 @@ class Follower:
             if self._folder.cancelled.rpartition("/")[2] in (control or ()):
                 self._note_cancelled()
         units = {int(number) for number in numbers if number.isdecimal()}
-        return sorted(unit for unit in units - self._ended.keys() if unit < self._manifest.units)
+        return sorted(unit for unit in units - self._ledger.ended.keys() if unit < self._manifest.units)
 
     async def _read_journals(self, numbers: list[int]) -> None:
         texts = await self._session.read_texts([self._folder.journal(number) for number in numbers])
         for number, text in zip(numbers, texts, strict=True):
             if not text:
                 continue
-            unit = self._open.setdefault(number, Unit())
+            unit = self._ledger.unit(number)
             unit.journal = parse_journal(text)
             self._reporter.started(unit.journal)
             if ending := self._judge.by_journal(unit, time.monotonic()):
@@ -229,42 +200,33 @@ class Follower:
         self._queries_asked += 1
         self._reporter.scheduler_says(
             (row for rows in answers.values() for row in rows),
-            has_result=any(unit.journal.end for unit in self._open.values()),
+            has_result=any(unit.journal.end for unit in self._ledger.open.values()),
         )
-        by_index = {
-            ref: {row.index if manifest.is_array else None: row for row in rows}
-            for ref, rows in answers.items()
-        }
-        for batch in list(self._submitter.batches):
-            for number in range(batch.first, batch.first + batch.units):
-                if number % _UNITS_PER_TURN == 0:
-                    await asyncio.sleep(0)
-                if number in self._ended or (rows := by_index.get(self._ref_of(number, batch))) is None:
-                    continue
-                index = (
-                    manifest.own_indices[number]
-                    if manifest.own_indices
-                    else number - batch.first + manifest.first_index
-                )
-                row = rows.get(index) or rows.get(None)
-                is_live = row is not None and not row.state.ended
-                if is_live and number not in self._open:
-                    self.seen_live.set()
-                    continue
-                unit = self._open.setdefault(number, Unit())
-                if is_live and unit.journal.end is None:
-                    self.seen_live.set()
-                if row is None and self._cancelled and not unit.journal.runs:
-                    await self._settle(number, Ending(State.CANCELLED))
-                elif ending := self._judge.by_scheduler(unit, row, now, manifest.group_of(number).time_limit):
-                    await self._settle(number, ending)
+        if not answers:
+            self._log.once(
+                "no answer", "Waiting for the scheduler to answer about this job, which is not affected."
+            )
+        for position, (number, row) in enumerate(self._ledger.rows(answers), 1):
+            if position % _UNITS_PER_TURN == 0:
+                await asyncio.sleep(0)
+            is_live = row is not None and not row.state.ended
+            if is_live and number not in self._ledger.open:
+                self.seen_live.set()
+                continue
+            unit = self._ledger.unit(number)
+            if is_live and unit.journal.end is None:
+                self.seen_live.set()
+            if row is None and self._cancelled and not unit.journal.runs:
+                await self._settle(number, Ending(State.CANCELLED))
+            elif ending := self._judge.by_scheduler(unit, row, now, manifest.group_of(number).time_limit):
+                await self._settle(number, ending)
         if self._cancelled:
             await self._session.cancel(
                 [ref for ref, rows in answers.items() if any(not r.state.ended for r in rows)]
             )
 
     def _schedule_query(self) -> None:
-        in_doubt = any(unit.awaits_scheduler for unit in self._open.values())
+        in_doubt = any(unit.awaits_scheduler for unit in self._ledger.open.values())
         if self._ask_at_once and self._submitter.batches and not self._has_heard_from_scheduler:
             self._watcher.hurry(self._subscription, 0)
         elif (in_doubt or self._cancelled) and self._queries_asked < len(_QUERY_DELAYS):
@@ -273,24 +235,20 @@ class Follower:
             self._submitter.batches and not self._has_heard_from_scheduler and not self._reporter.status.start
         ):
             self._watcher.hurry(self._subscription, _WHY_PENDING_DELAY)
-        elif not in_doubt:
+        elif not (in_doubt or self._cancelled):
             self._watcher.stop_hurrying(self._subscription)
             self._queries_asked = 0
 
     async def _settle(self, number: int, ending: Ending) -> None:
-        journal = self._open.pop(number, Unit()).journal
+        journal = self._ledger.unit(number).journal
         if (
             self._cancelled
             and ending.state in (State.COMPLETED, State.FAILED, State.LOST)
             and not all_succeeded(journal)
         ):
             ending = replace(ending, state=State.CANCELLED, reason=None)
-        self._ended[number] = ending
+        job_id = self._ledger.close(number, ending)
         self._watcher.note_job_ended()
-        batch = self._batch_of(number)
-        job_id = journal.job_id or (batch.ref.job_id if batch else None)
-        if journal.job_id:
-            self._claimants.add(journal.job_id)
         await self._show_output(number, journal)
         await self._reporter.unit_ended(number, job_id, journal, ending)
 
@@ -307,27 +265,28 @@ class Follower:
             Ending(State.CANCELLED) if self._cancelled else Ending(State.LOST, "its folder is gone")
         )
         for number in range(submitter.submitted_units, manifest.units):
-            if number not in self._ended:
+            if number not in self._ledger.ended:
                 await self._settle(number, never_submitted)
             if number % _UNITS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        if submitter.may_have_duplicates and self._claimants:
+        claimants = self._ledger.claimants
+        if submitter.may_have_duplicates:
             await self._session.cancel(
-                [ref for ref in await submitter.find_all() if ref.job_id not in self._claimants]
+                [ref for ref in await submitter.find_all() if ref.job_id not in claimants]
             )
         verdict, message = self._reporter.conclusion()
-        if self._rejection:
-            verdict, message = Verdict(State.FAILED, "the submission was refused"), self._rejection
+        if submitter.rejection:
+            verdict, message = Verdict(State.FAILED, "the submission was refused"), submitter.rejection
         status = self._reporter.status
         outcome = Outcome(
             verdict,
             message,
-            min(self._claimants) if self._claimants and not manifest.is_array else status.job_id,
+            min(claimants) if claimants and not manifest.is_array else status.job_id,
             status.submit,
-            {number: ending for number, ending in self._ended.items() if ending is not CLEAN},
+            {number: ending for number, ending in self._ledger.ended.items() if ending is not CLEAN},
             tuple((batch.first, batch.units, batch.ref.job_id) for batch in submitter.batches),
             status.queue,
-            rejected=bool(self._rejection),
+            rejected=bool(submitter.rejection),
         )
         text = await self._session.in_thread(outcome.to_json)
         with suppress(RemoteError):
@@ -349,21 +308,17 @@ class Follower:
 
 async def end_predecessors(watcher: Watcher, manifest: Manifest, log: TaskLog) -> None:
     """Cancel the jobs of earlier tries, and return once each is known to have ended."""
-    for earlier in await _unfinished(watcher, map(JobFolder, manifest.predecessors)):
-        log.once(
-            earlier.path, "Making sure that the job of try %d has ended: %s", earlier.try_number, earlier.path
-        )
-        follower = Follower(watcher, replace(earlier, predecessors=()), TaskLog(SILENT))
-        await follower.cancel()
-        await follower.run()
-
-
-async def _unfinished(watcher: Watcher, folders: Iterable[JobFolder]) -> list[Manifest]:
+    folders = list(map(JobFolder, manifest.predecessors))
     texts = await watcher.session.read_texts(
         [path for folder in folders for path in (folder.manifest, folder.outcome)]
     )
-    return [
-        Manifest.from_json(text)
-        for text, outcome in zip(texts[::2], texts[1::2], strict=True)
-        if text and not outcome
-    ]
+    for folder, text, outcome in zip(folders, texts[::2], texts[1::2], strict=True):
+        if outcome:
+            continue
+        log.once(folder.path, "Making sure that the job of an earlier try has ended: %s", folder.path)
+        if text is None:
+            await end_folderless(watcher, manifest, folder)
+            continue
+        follower = Follower(watcher, replace(Manifest.from_json(text), predecessors=()), TaskLog(SILENT))
+        await follower.cancel()
+        await follower.run()

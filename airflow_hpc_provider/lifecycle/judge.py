@@ -63,6 +63,9 @@ class Judge:
         waited = now - unit.in_doubt_since
         if row is None:
             return None if is_first_word else self._forgotten(journal, waited, time_limit)
+        if row.state in MAY_BE_REQUEUED and is_sure_success(journal):
+            # Accounting can go on showing the run that was interrupted.
+            return CLEAN
         if row.state in MAY_BE_REQUEUED and waited < self.spacing:
             return None
         if journal.uses_steps and row.usage is None and waited < _ACCOUNTING_SECONDS:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 from airflow_hpc_provider.exceptions import (
     InvalidArgument,
-    RemoteError,
     StagingFailed,
     SubmitRejected,
     Unreachable,
@@ -22,6 +21,7 @@ from airflow_hpc_provider.jobs.states import State
 from airflow_hpc_provider.jobs.verdicts import Outcome
 from airflow_hpc_provider.lifecycle import cache
 from airflow_hpc_provider.lifecycle.blocking import with_watcher
+from airflow_hpc_provider.lifecycle.cancelling import mark_cancelled
 from airflow_hpc_provider.lifecycle.details import Details
 from airflow_hpc_provider.lifecycle.draft import Draft, Remainder, Surroundings, work_identity
 from airflow_hpc_provider.lifecycle.follower import Follower, end_predecessors
@@ -73,9 +73,11 @@ class Launcher:
             if cached:
                 return Launch(cached.manifest, cached.details, cached=cached)
             draft.details = replace(draft.details, cache_entry=entry)
-        outcomes = backend.read_texts([folder.outcome for folder in places.earlier])
+        # The previous job may still run although its folder has been deleted.
+        earlier = dict.fromkeys([*places.earlier, *filter(None, [previous])])
+        outcomes = backend.read_texts([folder.outcome for folder in earlier])
         unfinished = tuple(
-            folder.path for folder, outcome in zip(places.earlier, outcomes, strict=True) if not outcome
+            folder.path for folder, outcome in zip(earlier, outcomes, strict=True) if not outcome
         )
         draft.manifest = replace(draft.manifest, predecessors=unfinished)
         if notice := draft.plans[0].notice:
@@ -102,8 +104,7 @@ class Launcher:
             except SubmitRejected:
                 # With part of an array in the queue, the trigger cancels it first.
                 if not submitter.batches:
-                    with suppress(RemoteError):
-                        await watcher.session.write_texts([(manifest.folder.cancelled, "")])
+                    await mark_cancelled(watcher.session, manifest.folder)
                     raise
             finally:
                 launch.status.job_id = submitter.batches[0].ref.job_id if submitter.batches else None

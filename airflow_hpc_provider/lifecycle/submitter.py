@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from airflow_hpc_provider.exceptions import RemoteError, SubmitRejected
+from airflow_hpc_provider.exceptions import CannotRun, RemoteError, SubmitRejected
 from airflow_hpc_provider.jobs.attempts import CANCELLED, SUBMIT_SECONDS, Attempt, parse_attempt
 from airflow_hpc_provider.jobs.backend import Batch
 from airflow_hpc_provider.jobs.manifest import Manifest
@@ -24,6 +24,10 @@ class Submitted(NamedTuple):
     first: int
     units: int
     ref: JobRef
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + self.units)
 
 
 class Step(Enum):
@@ -52,10 +56,22 @@ class Submitter:
         self._last: Answer | None = None
         self._unclear_answers = 0
         self._doubted_since: float | None = None
+        self._next_look = 0.0
+        """Seconds into the doubt."""
+        self._had_doubts = False
 
     @property
     def submitted_units(self) -> int:
         return self.batches[-1].first + self.batches[-1].units if self.batches else 0
+
+    @property
+    def rejection(self) -> str | None:
+        if not isinstance(self._last, Refused):
+            return None
+        return (
+            f"{self._manifest.backend} refused the job: {self._last.message}\n"
+            f"The submit command is in {self._manifest.folder.submission(0)}"
+        )
 
     async def submit_what_fits(self) -> None:
         """Submit until done, or until something has to be waited for."""
@@ -70,6 +86,8 @@ class Submitter:
         """Submit everything. ``room_for_batch`` returns once all that is submitted has ended."""
         while (step := await self._read_until_sure()) in (Step.READY, Step.BUSY):
             on_progress()
+            if self.waiting_for and self.waiting_for != CANCELLED:
+                self._log.once("busy", "Waiting to submit, which uses no retry. %s", self.waiting_for)
             if self._manifest.one_batch_at_a_time:
                 await room_for_batch()
             async with self._watcher.turn_to_submit() if step is Step.BUSY else nullcontext():
@@ -81,21 +99,23 @@ class Submitter:
             await self._read_until_sure()
 
     async def _read_until_sure(self) -> Step:
-        gone_until = time.monotonic() + self._session.backend.file_delay
+        gone_until, pause = time.monotonic() + self._session.backend.file_delay, self._watcher.spacing / 2
         while (step := await self.read_attempts()) in (Step.UNSURE, Step.FOLDER_GONE):
             if step is Step.FOLDER_GONE:
                 self._log.once("gone", "The job's folder is gone, or cannot be read: %s", self._manifest.path)
+                self.may_have_duplicates = True
                 if not self.batches and (found := await self.find_all()):
                     self.batches.append(Submitted(0, self._manifest.units, found[0]))
-                elif time.monotonic() >= gone_until:
+                    continue
+                if time.monotonic() >= gone_until:
                     break
-            await asyncio.sleep(self._watcher.spacing / 2)
+                pause = min(2 * pause, gone_until - time.monotonic())
+            await asyncio.sleep(pause)
         return step
 
     async def find_all(self) -> list[JobRef]:
         """Every job that carries the token, recorded or not."""
-        wanted = self._manifest.ref("", self.submit_time)
-        ids = await self._session.call("find", lambda backend: backend.find(wanted))
+        ids = await self._session.find(self._manifest.ref("", self.submit_time))
         return [self._manifest.ref(job_id, self.submit_time) for job_id in ids]
 
     async def read_attempts(self) -> Step:
@@ -117,11 +137,8 @@ class Submitter:
                 return Step.UNSURE
             if number == self._next_attempt:
                 self._note(attempt, answer)
-        if isinstance(self._last, Refused):
-            raise SubmitRejected(
-                f"{self._manifest.backend} refused the job: {self._last.message}\n"
-                f"The submit command is in {folder.submission(0)}"
-            )
+        if self.rejection:
+            raise SubmitRejected(self.rejection)
         if self.submitted_units == self._manifest.units:
             return Step.DONE
         return Step.BUSY if self.waiting_for else Step.READY
@@ -147,49 +164,56 @@ class Submitter:
         self._doubted_since = self._doubted_since or time.monotonic()
         doubted_for = time.monotonic() - self._doubted_since
         in_flight = attempt is None or attempt.reply is None
-        if in_flight and doubted_for < self._watcher.spacing / 2:
+        if doubted_for < max(self._next_look, in_flight * self._watcher.spacing / 2):
             return None
+        # A request that timed out can still land. If it lands even later, the wrapper's claim stops it.
+        patience = SUBMIT_SECONDS + 10 if in_flight else 2 * self._watcher.spacing
+        self._next_look = min(2 * doubted_for + self._watcher.spacing / 2, patience)
         self.may_have_duplicates = True
         self._log.once(
             "unclear",
             "It is unclear whether the job was accepted, so it is being looked for by its token. %s",
             answer.message,
         )
-        known = {batch.ref.job_id for batch in self.batches}
-        if attempt and (unknown := [ref for ref in await self.find_all() if ref.job_id not in known]):
+        if attempt and (job_id := await self._job_made_by(attempt.batch)):
             with suppress(RemoteError):
-                await self._session.write_texts(
-                    [(self._manifest.folder.found(attempt.batch.number), unknown[0].job_id)]
-                )
-            return Accepted(unknown[0].job_id)
-        # A request that timed out can still land. If it lands even later, the wrapper's claim stops it.
-        patience = SUBMIT_SECONDS + 10 if in_flight else 2 * self._watcher.spacing
+                await self._session.write_texts([(self._manifest.folder.found(attempt.batch.number), job_id)])
+            return Accepted(job_id)
         long_ago = attempt is not None and time.time() - attempt.time > 2 * SUBMIT_SECONDS
         return answer if doubted_for >= patience or long_ago else None
+
+    async def _job_made_by(self, batch: Batch) -> str | None:
+        known = {submitted.ref.job_id for submitted in self.batches}
+        unknown = [ref.job_id for ref in await self.find_all() if ref.job_id not in known]
+        # A stray job could hold another part of the array. Submitting again is safe; mistaking it is not.
+        is_certain = batch.units == self._manifest.units or (len(unknown) == 1 and not self._had_doubts)
+        return unknown[0] if unknown and is_certain else None
 
     def _note(self, attempt: Attempt | None, answer: Answer) -> None:
         self._next_attempt += 1
         self._doubted_since, self._last, self.waiting_for = None, answer, None
+        self._next_look, self._had_doubts = 0, self._had_doubts or isinstance(answer, Unclear)
         self._unclear_answers = self._unclear_answers + 1 if isinstance(answer, Unclear) else 0
         if isinstance(answer, Accepted) and attempt:
             ref = self._manifest.ref(answer.job_id, attempt.time, answer.cluster)
             self.batches.append(Submitted(attempt.batch.first, attempt.batch.units, ref))
-            self._next_size = min(
-                2 * max(attempt.batch.units, self._next_size // 2), self._manifest.max_array_size
-            )
-            self._next_size = max(self._next_size, 1)
+            larger = 2 * max(attempt.batch.units, self._next_size // 2)
+            self._next_size = min(larger, self._manifest.max_array_size)
         elif isinstance(answer, Busy) and attempt:
-            can_shrink = answer.quota and attempt.batch.units > 1
+            can_shrink = answer.quota and attempt.batch.units > 1 and not self._manifest.own_indices
             if can_shrink:
                 self._next_size = attempt.batch.units // 2
             # With none of ours in the queue, the array may simply be larger than the quota.
             if not can_shrink or self.batches:
-                self.waiting_for = answer.message
-                self._watcher.note_refusal()
+                self._wait_for(answer.message)
         elif isinstance(answer, Unclear) and self._unclear_answers >= _MOST_UNCLEAR_ANSWERS:
             self._last = Refused(
                 f"{answer.message}\nThat was tried {self._unclear_answers} times, and made no job."
             )
+
+    def _wait_for(self, reason: str) -> None:
+        self.waiting_for = reason
+        self._watcher.note_refusal()
 
     async def _submit_next(self) -> None:
         manifest, first = self._manifest, self.submitted_units
@@ -203,8 +227,16 @@ class Submitter:
         )
         batch = Batch(self._next_attempt, manifest.groups.index(group), first, units)
         before = len(self.batches)
-        await self._session.call("submit", lambda backend: backend.submit(manifest.folder, batch))
-        await self.read_attempts()
+        obstacle = f"The attempt does not show in {manifest.folder.attempts} yet."
+        try:
+            await self._session.submit(manifest.folder, batch)
+        except CannotRun:
+            raise
+        except RemoteError as error:
+            obstacle = str(error)
+        if await self.read_attempts() in (Step.READY, Step.BUSY) and self._next_attempt == batch.number:
+            # As on a full disk, which may be over by the time that earlier batches are.
+            self._wait_for(obstacle)
         for submitted in self.batches[before:]:
             part = f" (array tasks {submitted.first:,} to {submitted.first + submitted.units - 1:,})"
             self._log.info(
@@ -217,7 +249,3 @@ class Submitter:
             )
         if isinstance(self._last, Accepted) and self._last.warning:
             self._log.once("warning", "The scheduler also said: %s", self._last.warning)
-        if self.waiting_for:
-            self._log.once(
-                "busy", "Waiting to submit, which uses no retry. The scheduler said: %s", self.waiting_for
-            )

@@ -12,16 +12,17 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from weakref import WeakKeyDictionary
 
-from airflow_hpc_provider.exceptions import AccessDenied, HpcError, RemoteError, Unreachable
+from airflow_hpc_provider.exceptions import HpcError, RemoteError, Unreachable
 from airflow_hpc_provider.jobs.backend import Backend
 from airflow_hpc_provider.jobs.states import JobInfo, JobRef
-from airflow_hpc_provider.lifecycle.batching import spawn_shared
+from airflow_hpc_provider.lifecycle.batching import OUTAGES, spawn_shared
 from airflow_hpc_provider.lifecycle.session import Access, Session
 
 QUERY_SPACING = 5
 # The next task of a pipeline usually comes within this time, and then needs no new login.
 _LINGER_SECONDS = 120
 _WAKE_AT_ONCE = 100
+_EARLY_TOKENS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,9 @@ class Watcher:
         session.on_trouble = self._broadcast_trouble
         self._subscriptions: set[Subscription] = set()
         self._by_token: dict[str, set[Subscription]] = defaultdict(set)
+        self._early_markers: dict[str, list[str]] = {}
+        """By token, those that came before their subscriber, who would otherwise never remove them."""
+        self._failed_queries = 0
         self._hurried: dict[Subscription, float] = {}
         self._schedule_changed = asyncio.Event()
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -57,8 +61,8 @@ class Watcher:
         self._submission_turn = asyncio.Lock()
         self._refused_at = float("-inf")
         self._room_may_be_free = asyncio.Event()
-        self._users = 0
-        self._closer: asyncio.Task[None] | None = None
+        self.users = 0
+        self.closer: asyncio.Task[None] | None = None
 
     @property
     def spacing(self) -> float:
@@ -74,6 +78,7 @@ class Watcher:
             self._tasks[events] = spawn_shared(self._listen(events))
         self._subscriptions.add(subscription)
         self._by_token[token or ""].add(subscription)
+        subscription.markers += self._early_markers.pop(token or "", ())
         if self._trouble:
             subscription.on_trouble(self._trouble)
         try:
@@ -146,15 +151,20 @@ class Watcher:
 
         await self._deliver(await self.session.call_once("listen", receive))
         # Whatever happened while nobody listened is in the job folders.
-        await self._wake(list(self._subscriptions), None, sweep=True)
+        await self._wake(list(self._subscriptions), {}, sweep=True)
         while True:
             await self._deliver(await self.session.call_once("listen", receive))
 
     async def _deliver(self, names: list[str]) -> None:
         for position, name in enumerate(names, 1):
-            for subscription in self._by_token.get(name.partition(".")[0], ()):
+            token = name.partition(".")[0]
+            for subscription in self._by_token.get(token, ()):
                 subscription.markers.append(name)
                 subscription.wake.set()
+            if token not in self._by_token:
+                self._early_markers.setdefault(token, []).append(name)
+                if len(self._early_markers) > _EARLY_TOKENS:
+                    del self._early_markers[next(iter(self._early_markers))]
             if position % (10 * _WAKE_AT_ONCE) == 0:
                 await asyncio.sleep(0)
 
@@ -162,7 +172,9 @@ class Watcher:
         last_query = float("-inf")
         next_round = time.monotonic() + self.session.backend.poll_interval
         while True:
-            hurried_at = max(min(self._hurried.values(), default=float("inf")), last_query + self.spacing)
+            # A scheduler that does not answer is often overloaded, so hurry less and less.
+            spacing = self.spacing * 2 ** min(self._failed_queries, 10)
+            hurried_at = max(min(self._hurried.values(), default=float("inf")), last_query + spacing)
             if (wait := min(next_round, hurried_at) - time.monotonic()) > 0:
                 self._schedule_changed.clear()
                 with suppress(TimeoutError):
@@ -180,36 +192,55 @@ class Watcher:
 
     async def _query(self, subscriptions: list[Subscription], *, sweep: bool) -> None:
         asked = {subscription: subscription.refs() for subscription in subscriptions}
-        refs = list({ref for refs in asked.values() for ref in refs})
-        answers = None
+        answers: dict[Subscription, dict[JobRef, list[JobInfo]]] = {}
         try:
-            if refs:
-                rows = await self.session.call_once("query", lambda backend: backend.query(refs))
-                answers = {sub: {ref: rows[ref] for ref in own if ref in rows} for sub, own in asked.items()}
-        except (Unreachable, AccessDenied):
-            pass  # The session has told the subscribers, and no answer changes no state.
-        except RemoteError as error:
+            if asked := {subscription: refs for subscription, refs in asked.items() if refs}:
+                await self._ask(list(asked.items()), answers)
+                self._failed_queries = 0
+            elif sweep:
+                self.session.stop_waiting("query")
+        except (*OUTAGES, RemoteError) as error:
+            # No answer changes no state.
+            self._failed_queries += 1
             self.session.note_failure("query", error)
-        except HpcError as error:
-            for subscription in subscriptions:
-                subscription.error = error
         except Exception as error:
             log.exception("The scheduler query failed")
+            self._failed_queries += 1
             self.session.note_failure(
                 "query", Unreachable(f"The scheduler's reply could not be read: {error!r}")
             )
         await self._wake(subscriptions, answers, sweep=sweep)
 
+    async def _ask(
+        self,
+        asked: list[tuple[Subscription, Sequence[JobRef]]],
+        answers: dict[Subscription, dict[JobRef, list[JobInfo]]],
+    ) -> None:
+        refs = list({ref for _, own in asked for ref in own})
+        try:
+            rows = await self.session.call_once("query", lambda backend: backend.query(refs))
+        except (*OUTAGES, RemoteError):
+            raise
+        except HpcError as error:
+            # Something is wrong with one job, such as a sensor's id. Find which, and spare the rest.
+            if middle := len(asked) // 2:
+                await self._ask(asked[:middle], answers)
+                await self._ask(asked[middle:], answers)
+            else:
+                asked[0][0].error = error
+            return
+        for subscription, own in asked:
+            answers[subscription] = {ref: rows[ref] for ref in own if ref in rows}
+
     @staticmethod
     async def _wake(
         subscriptions: list[Subscription],
-        answers: dict[Subscription, dict[JobRef, list[JobInfo]]] | None,
+        answers: dict[Subscription, dict[JobRef, list[JobInfo]]],
         *,
         sweep: bool,
     ) -> None:
         for position, subscription in enumerate(subscriptions, 1):
-            if answers is not None:
-                subscription.rows = answers[subscription]
+            subscription.rows = answers.get(subscription, subscription.rows)
             subscription.sweep |= sweep
             subscription.wake.set()
             if position % _WAKE_AT_ONCE == 0:
@@ -229,13 +260,13 @@ async def shared_watcher(read_access: Callable[[], Access]) -> AsyncIterator[Wat
         backend = await asyncio.to_thread(access.open)
         if access.key not in watchers:
             watchers[access.key] = Watcher(Session(backend, access, read_access))
-            watchers[access.key]._closer = spawn_shared(_close_when_idle(watchers, access.key))
+            watchers[access.key].closer = spawn_shared(_close_when_idle(watchers, access.key))
     watcher = watchers[access.key]
-    watcher._users += 1
+    watcher.users += 1
     try:
         yield watcher
     finally:
-        watcher._users -= 1
+        watcher.users -= 1
 
 
 async def _close_when_idle(watchers: dict[str, Watcher], key: str) -> None:
@@ -244,6 +275,6 @@ async def _close_when_idle(watchers: dict[str, Watcher], key: str) -> None:
         idle_checks = 0
         while idle_checks < 4:
             await asyncio.sleep(_LINGER_SECONDS / 4)
-            idle_checks = 0 if watchers[key]._users else idle_checks + 1
+            idle_checks = 0 if watchers[key].users else idle_checks + 1
     finally:
         watchers.pop(key).close()

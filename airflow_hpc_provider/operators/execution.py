@@ -75,11 +75,22 @@ class Execution:
                 name: getattr(self._ti, name)
                 for name in ("dag_id", "run_id", "task_id", "map_index", "try_number")
             },
-            deadline=deadline_of(operator.execution_timeout, self._context) if deferrable else None,
+            deadline=deadline_of(operator.execution_timeout, self._context),
         )
         if deferrable:
+            # A task that is marked between two heartbeats gets no signal, and then no trigger either.
+            if self._was_ended_by_hand():
+                self.kill()
             operator.defer(trigger=trigger, method_name="execute_complete")
         return self.finish(asyncio.run(trigger.follow()))
+
+    def _was_ended_by_hand(self) -> bool:
+        ti = self._ti
+        map_index = -1 if ti.map_index is None else ti.map_index
+        with suppress(Exception):
+            states = ti.get_task_states(ti.dag_id, map_index, task_ids=[ti.task_id], run_ids=[ti.run_id])
+            return list(states[ti.run_id].values()) in (["failed"], ["success"], ["skipped"])
+        return False
 
     def _launch(self, backend: Backend) -> Launch:
         operator, context, ti = self._operator, self._context, self._ti

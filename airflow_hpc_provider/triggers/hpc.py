@@ -29,6 +29,9 @@ _INLINE_BYTES = 64 * 1024
 _INLINE_UNITS = 20
 _CANCEL_SECONDS = 60
 
+# The event loop holds its tasks only weakly.
+_cancellations: set[asyncio.Task[None]] = set()
+
 
 class _ConnectedTrigger(BaseTrigger):
     hook_class: ClassVar[type[HpcHook]] = HpcHook
@@ -67,18 +70,30 @@ class _ConnectedTrigger(BaseTrigger):
         return not work.done()
 
     async def _cancel_now(self, cancel: Callable[[Watcher, TaskLog], Awaitable[object]], job: str) -> None:
+        """Airflow allows half a minute. After that the attempt goes on for as long as this process lives."""
         log = TaskLog(self.log.log)
+
+        async def persist() -> None:
+            try:
+                async with self._watcher(log) as watcher:
+                    await cancel(watcher, log)
+            except HpcError as error:
+                log.warning("Could not cancel %s: %s", job, error)
+            else:
+                log.info("Cancelled %s", job)
+
+        _cancellations.add(task := asyncio.create_task(persist()))
+        task.add_done_callback(_cancellations.discard)
         try:
-            async with self._watcher(log) as watcher:
-                await cancel(watcher, log)
+            await asyncio.shield(task)
         except asyncio.CancelledError:
             log.warning(
-                "Could not cancel %s in time. Once it can be reached, run: airflow hpc jobs %s",
+                "Could not cancel %s yet. The triggerer keeps trying until it is stopped. To check, run: "
+                "airflow hpc jobs %s",
                 job,
                 self.hpc_conn_id,
             )
             raise
-        log.info("Cancelled %s", job)
 
 
 class HpcTrigger(_ConnectedTrigger):
@@ -125,12 +140,15 @@ class HpcTrigger(_ConnectedTrigger):
                 if await self._overdue(following):
                     log.warning("The task's execution_timeout has passed, so the job is being cancelled.")
                     event["timed_out"] = True
-                    async with asyncio.timeout(_CANCEL_SECONDS):
-                        await follower.cancel()
-                        await following
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_CANCEL_SECONDS):
+                            await self._cancel_now(
+                                lambda *_: follower.cancel(), f"the job in {manifest.path}"
+                            )
+                            await asyncio.wait([following])
+                    if not following.done():
+                        return event
                 return event | await _result_of(watcher, manifest, following.result())
-            except TimeoutError:
-                return event
             except HpcError as error:
                 return event | {"error": str(error)}
             finally:

@@ -20,8 +20,8 @@ record() {
 # Returns 1 if another job holds this unit. A requeued job has the same id, and so re-enters.
 claim_unit() {
   local holder
-  if (set -C && printf 'claim\tjob=%s\n' "$job_id" >"$journal") 2>/dev/null; then return; fi
-  IFS=$'\t' read -r _ holder <"$journal" || fail "cannot write $journal; the disk may be full"
+  if (set -C && printf 'claim\tjob=%s\tindex=%s\n' "$job_id" "$array_index" >"$journal") 2>/dev/null; then return; fi
+  IFS=$'\t' read -r _ holder _ <"$journal" || fail "cannot write $journal; the disk may be full"
   [[ $holder == "job=$job_id" ]] && requeued=1
 }
 
