@@ -185,8 +185,10 @@ find_finished() {
 
 # As a scheduler does, end what the payload left behind; if it was told to stop, give it time to.
 end_leftovers() {
-  local deadline=$((SECONDS + 20))
+  local deadline=$((SECONDS + 15)) # LSF kills the wrapper itself after 20 s.
   ((${#leftovers[@]})) || return 0
+  # LSF begins with INT, which a script's background jobs ignore.
+  [[ $fatal == INT ]] && kill -TERM -- "${leftovers[@]}"
   while [[ $fatal && ! $uses_steps ]] && ((SECONDS < deadline)) && kill -0 -- "${leftovers[@]}"; do sleep 0.1; done
   kill -KILL -- "${leftovers[@]}"
 } 2>/dev/null
