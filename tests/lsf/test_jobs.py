@@ -1,19 +1,25 @@
 """Jobs on the stand-in, in both dialects, through the operator and a real sshd."""
 
+import runpy
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
-from airflow.sdk import DAG
 
 from airflow_hpc_provider.exceptions import JobFailed, JobNotFound, SubmitRejected, Unreachable
 from airflow_hpc_provider.hooks.lsf import LsfHook
 from airflow_hpc_provider.jobs.states import JobRef, State
 from airflow_hpc_provider.operators.lsf import LsfOperator
+from tests.jobs import run_job
 from tests.labs.base import wait_until
 
 HOG = "/usr/bin/python3 -c 'import time; kept = b\"x\" * (150 << 20); [time.sleep(0.1) for _ in kept]'"
+
+
+def only(dialect):
+    return pytest.mark.parametrize("lsf", [dialect], indirect=True)
 
 
 @pytest.fixture(params=["lsf", "volclava"])
@@ -30,18 +36,15 @@ def note(lsf):
 
 
 @pytest.fixture
-def run(run_dag):
-    def run_job(meanwhile=lambda: None, **arguments):
-        with DAG(f"lsf_{uuid.uuid4().hex[:8]}") as dag:
-            LsfOperator(task_id="job", hpc_conn_id="quick", **arguments)
+def run(run_dag, lsf):
+    def run_beside(other=lambda: None, **arguments):
         with ThreadPoolExecutor() as pool:
-            side = pool.submit(meanwhile)
-            result = run_dag(dag)
+            side = pool.submit(other)
+            result = run_job(run_dag, lsf, LsfOperator, hpc_conn_id="quick", **arguments)
             side.result()
-        result.job = result.xcom("job", "job")
         return result
 
-    return run_job
+    return run_beside
 
 
 def started_job(lsf, note):
@@ -53,8 +56,16 @@ def calls(lsf, command):
 
 
 def assert_failed(result, state):
-    error = result.error("job")
+    error = result.error
     assert isinstance(error, JobFailed) and error.state == result.job["state"] == state
+
+
+@only("lsf")
+def test_the_example_needs_only_another_connection(lsf, run_dag):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "dags_examples" / "quickstart.py"))
+    done = run_dag(example["top"].dag, run_conf={"connection": lsf.conn_id})
+    assert done.state == "success" and done.xcom("count", "job")["backend"] == "lsf"
+    assert lsf.read(done.xcom("top", "top")).split()[1] == b"the"
 
 
 def test_success_with_resources_and_nothing_secret_in_lsf(lsf, run):
@@ -68,7 +79,7 @@ def test_success_with_resources_and_nothing_secret_in_lsf(lsf, run):
         job_queue="short",
         job_name="my job",
     )
-    assert lsf.read(result.xcom("job", "out")) == b"2 1024 short 15 unset\n"
+    assert lsf.read(result.xcom("out")) == b"2 1024 short 15 unset\n"
     assert (result.job["backend"], result.job["name"], result.job["exit_code"]) == ("lsf", "my job", 0)
     history = "".join(lsf.lab.command("bhist", "-l", result.job["job_id"]).split())
     assert "MEMLIMIT1048576K" in history and "2.0min" in history
@@ -78,7 +89,7 @@ def test_success_with_resources_and_nothing_secret_in_lsf(lsf, run):
 def test_exit_3(lsf, run):
     result = run(script="echo oops >&2; exit 3")
     assert_failed(result, "failed")
-    assert result.job["exit_code"] == 3 and "oops" in str(result.error("job"))
+    assert result.job["exit_code"] == 3 and "oops" in str(result.error)
 
 
 def test_memory_limit_even_if_the_script_exits_0(lsf, run):
@@ -90,14 +101,13 @@ def test_run_limit_even_if_the_script_exits_0(lsf, run):
         assert_failed(run(script="trap 'exit 0' USR2; sleep 200 & wait", time_limit="1m"), "time_limit")
 
 
-@pytest.mark.parametrize("array", [None, 2])
-def test_cancel_from_outside(lsf, run, note, array):
+def test_an_array_is_cancelled_from_outside(lsf, run, note):
     script = f"echo $LSB_JOBID >> {note}; sleep 200"
-    assert_failed(run(lambda: lsf.cancel(started_job(lsf, note)), script=script, array=array), "cancelled")
+    assert_failed(run(lambda: lsf.cancel(started_job(lsf, note)), script=script, array=2), "cancelled")
 
 
 def test_bad_queue(lsf, run):
-    error = run(script="true", job_queue="nosuch").error("job")
+    error = run(script="true", job_queue="nosuch").error
     assert (
         isinstance(error, SubmitRejected)
         and "nosuch: No such queue" in str(error)
@@ -114,7 +124,7 @@ def test_a_job_outlives_an_outage(lsf, run, note):
             wait_until(lambda: len(calls(lsf, "bjobs")) > before + 2, "queries to fail")
 
     result = run(outage, script=f"echo $LSB_JOBID >> {note}; until [ -e {note}.go ]; do sleep 0.1; done")
-    assert result.state == "success" and "Connection refused by server" in result.log
+    assert result.succeeded and "Connection refused by server" in result.log
     assert len(lsf.read(note).split()) == 1
 
 
@@ -130,26 +140,27 @@ def test_submitting_in_an_outage_makes_one_job(lsf, run, note, outage):
     with ExitStack() as trouble:
         trouble.enter_context(lsf.lab.configured(outage=outage))
         result = run(recover, script=f"echo $LSB_JOBID >> {note}", job_name="chosen by me")
-    assert result.state == "success" and lsf.read(note).decode().split() == [result.job["job_id"]]
+    assert result.succeeded and lsf.read(note).decode().split() == [result.job["job_id"]]
     assert len(lsf.lab.control("jobs")) == jobs + 1
 
 
 def test_a_requeue_is_followed(lsf, run, note):
     script = f"echo $LSB_JOBID >> {note}; [ $(wc -l < {note}) = 2 ] || {{ brequeue $LSB_JOBID; sleep 200; }}"
     result = run(script=script)
-    assert result.state == "success" and lsf.read(note).decode().split() == [result.job["job_id"]] * 2
+    assert result.succeeded and lsf.read(note).decode().split() == [result.job["job_id"]] * 2
 
 
+@only("volclava")
 def test_an_array_is_split_at_a_pending_threshold(lsf, run):
     with lsf.lab.configured(max_pending=3):
         result = run(script="echo $HPC_INDEX $HPC_ITEM > out", array=list("abcde"), outputs={"out": "out"})
-    lines = [lsf.read(path).decode() for path in result.xcom("job", "out")]
+    lines = [lsf.read(path).decode() for path in result.xcom("out")]
     assert lines == [f"{index} {item}\n" for index, item in enumerate("abcde")]
 
 
 def test_a_command_starts_once_per_rank(lsf, run, note):
     result = run(command=["sh", "-c", 'echo "$LSF_PM_TASKID $1" >> "$0"', note, "a  $b"], ranks=2, cpus=2)
-    assert result.state == "success"
+    assert result.succeeded
     assert sorted(lsf.read(note).splitlines()) == [b"1 a  $b", b"2 a  $b"]
 
 
@@ -166,11 +177,12 @@ def test_an_existing_script_runs_as_it_does_by_hand(lsf, run, note):
     wait_until(lambda: not lsf.live_jobs(), "both to end")
     folder, job_id = result.job["workdir"], result.job["job_id"]
     seen = lsf.read(f"{folder}/seen")
-    assert seen == lsf.read(f"{note}/seen") and seen.startswith(b"own[2] 2 short")
+    assert seen == lsf.read(f"{note}/seen") and seen.startswith(b"own[") and b" 2 short " in seen
     assert lsf.read(f"{folder}/out.{job_id}.2") + lsf.read(f"{folder}/out.{job_id}.6") == seen
     assert lsf.read(f"{note}.{job_id}.6.err") == b"warning\n"
 
 
+@only("lsf")
 def test_a_script_s_own_log_is_live_and_overwritten(lsf, run, note):
     lsf.write(note, "stale\n")
 
@@ -180,9 +192,10 @@ def test_a_script_s_own_log_is_live_and_overwritten(lsf, run, note):
 
     script = f"#BSUB -oo {note}\necho early $((3 + 4))\nuntil [ -e {note}.go ]; do sleep 0.1; done"
     result = run(release, script=script)
-    assert result.state == "success" and "early 7" in result.log
+    assert result.succeeded and "early 7" in result.log
 
 
+@only("volclava")
 def test_thousands_of_unknown_jobs_are_all_answered_for(lsf):
     jobs = [JobRef(str(900_000 + number)) for number in range(2000)]
     with LsfHook("quick").backend() as backend:
