@@ -78,19 +78,10 @@ class Execution:
             deadline=deadline_of(operator.execution_timeout, self._context),
         )
         if deferrable:
-            # A task that is marked between two heartbeats gets no signal, and then no trigger either.
-            if self._was_ended_by_hand():
+            if was_ended_by_hand(self._ti):
                 self.kill()
             operator.defer(trigger=trigger, method_name="execute_complete")
         return self.finish(asyncio.run(trigger.follow()))
-
-    def _was_ended_by_hand(self) -> bool:
-        ti = self._ti
-        map_index = -1 if ti.map_index is None else ti.map_index
-        with suppress(Exception):
-            states = ti.get_task_states(ti.dag_id, map_index, task_ids=[ti.task_id], run_ids=[ti.run_id])
-            return list(states[ti.run_id].values()) in (["failed"], ["success"], ["skipped"])
-        return False
 
     def _launch(self, backend: Backend) -> Launch:
         operator, context, ti = self._operator, self._context, self._ti
@@ -288,6 +279,15 @@ class Execution:
             self._log.warning("Could not cancel the job in %s: %s", manifest.path, error)
         else:
             self._log.info("Cancelled the job in %s", manifest.path)
+
+
+def was_ended_by_hand(ti: Any) -> bool:
+    """A task that is marked between two heartbeats gets no signal, and then no trigger either."""
+    map_index = -1 if ti.map_index is None else ti.map_index
+    with suppress(Exception):
+        states = ti.get_task_states(ti.dag_id, map_index, task_ids=[ti.task_id], run_ids=[ti.run_id])
+        return list(states[ti.run_id].values()) in (["failed"], ["success"], ["skipped"])
+    return False
 
 
 def deadline_of(timeout: timedelta | None, context: Context) -> float | None:
