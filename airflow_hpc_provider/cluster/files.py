@@ -8,7 +8,7 @@ import posixpath
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -40,20 +40,22 @@ class ClusterFiles(Backend):
         self._files = ShellPool(self._start, self._functions, size=2)
         self._starting = threading.Lock()
         self._refusal: AccessDenied | None = None
-        self._closed = False
+        self._closed = self._has_logged_in = False
 
     def _start(self, script: str, *, login: bool = False) -> Process:
-        # One at a time, so that a wrong password is tried once rather than once per thread.
-        with self._starting:
+        # At first one at a time, so that a wrong password is tried once rather than once per thread.
+        with nullcontext() if self._has_logged_in else self._starting:
             if self._closed:
                 raise Unreachable("The connection has been closed.")
             if self._refusal:
                 raise AccessDenied(str(self._refusal))
             try:
-                return self._transport.start(script, login=login)
+                process = self._transport.start(script, login=login)
             except AccessDenied as refusal:
                 self._refusal = refusal
                 raise
+            self._has_logged_in = True
+            return process
 
     def close(self) -> None:
         self._closed = True
