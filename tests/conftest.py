@@ -11,6 +11,7 @@ from tests.labs.base import Lab
 from tests.labs.isolation import isolate
 from tests.labs.sites import LocalSite, Site, SlurmSite
 from tests.labs.slurm import SlurmLab
+from tests.labs.software import apptainer, module_path  # noqa: F401
 from tests.labs.sshd import SshLab
 from tests.standins.google.lab import GoogleSite, GoogleStandIn, trust_only_the_stand_in
 from tests.standins.lsf.lab import LsfLab, LsfSite

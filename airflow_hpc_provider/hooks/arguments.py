@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk.execution_time.secrets_masker import redact
+from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_hpc_provider.exceptions import InvalidArgument
 from airflow_hpc_provider.jobs.secrets import secret_parts

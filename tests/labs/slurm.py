@@ -231,7 +231,7 @@ class SlurmLab(Lab):
             "DefMemPerCPU": 200,
             "PreemptType": "preempt/partition_prio",
             "PreemptMode": "REQUEUE",
-            "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+            "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
             "KillWait": 5,
             "MaxJobCount": 50000,
             **self._overrides,

@@ -1,0 +1,267 @@
+"""What does not depend on the backend: templating, connections, output, the cache and functions."""
+
+import inspect
+import os
+
+import pytest
+
+from airflow_hpc_provider.exceptions import InvalidArgument
+from airflow_hpc_provider.jobs.names import CLOUD_ARGUMENTS, JOB_ARGUMENTS
+from tests.jobs import Job, dag_on, hog, new_dag
+
+
+def test_the_operator_takes_exactly_the_arguments_of_a_job(run_dag):
+    from airflow_hpc_provider.operators.hpc import HpcOperator
+
+    taken = set(inspect.signature(HpcOperator.__init__).parameters) - {"self", "kwargs"}
+
+    assert taken == {*JOB_ARGUMENTS, *CLOUD_ARGUMENTS, "hpc_conn_id", "deferrable"}
+
+
+def test_bash_is_not_mistaken_for_a_jinja_comment_in_a_mapped_task(local_site, run_dag):
+    from airflow_hpc_provider.operators.hpc import HpcOperator
+
+    with dag_on(local_site, render_template_as_native_obj=True) as dag:
+        HpcOperator.partial(
+            task_id="job",
+            script='a=(1 2); b=x; echo "${#a[@]} {{ ti.task_id }} ${b#} $V $HPC_CPUS"',
+            env={"V": "1.10"},
+        ).expand(cpus=[1, 2])
+
+    assert "[stdout] 2 job x 1.10 2" in run_dag(dag).log
+
+
+def test_expanding_over_a_jobs_paths_takes_them_literally(local_site, run_dag):
+    from airflow_hpc_provider.operators.hpc import HpcOperator
+
+    with dag_on(local_site) as dag:
+        made = HpcOperator.partial(task_id="make", script='echo made > "a > b"', outputs={"f": "a*"}).expand(
+            cpus=[1]
+        )
+        HpcOperator.partial(task_id="job", script='cat "a > b"').expand(
+            link_input_data=made.output.map(lambda outputs: outputs["f"])
+        )
+
+    assert "[stdout] made" in run_dag(dag).log
+
+
+def test_without_a_default_connection_the_job_runs_here(local_job):
+    done = local_job(hpc_conn_id="hpc_default", script="true")
+
+    assert done.succeeded and done.job["workdir"].startswith(os.path.expanduser("~/airflow-hpc/"))
+    assert done.log.count("so the job runs on this machine") == 1
+
+
+def test_other_missing_connections_are_errors(local_job):
+    from airflow_hpc_provider.operators.slurm import SlurmOperator
+
+    named = local_job(hpc_conn_id="typo", script="true")
+    implied = local_job(operator=SlurmOperator, hpc_conn_id="hpc_default", script="true")
+    wrong = local_job(operator=SlurmOperator, script="true")
+
+    assert "'typo' is not defined" in str(named.error) and "'hpc_default' is not defined" in str(
+        implied.error
+    )
+    assert "is for local, not slurm" in str(wrong.error)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"gpus": 1}, "cannot honour gpus"),
+        ({"machine_type": "n2"}, "machine_type: only for Google"),
+        ({"link_input_data": ["$Task_absent/f"]}, "$Task_absent names no task"),
+        ({"link_input_data": ["$Task_job/f"]}, "job, which has not finished"),
+        ({"link_input_data": ["/etc/hostname > f", "/etc/passwd > f"]}, "same target, f"),
+        ({"array": 2, "download_output_data": ["out > /tmp/one"]}, "same target, /tmp/one"),
+        ({"script": None, "script_file": "absent.sh"}, "tests/absent.sh"),
+        ({"script": None, "remote_script": "/absent.sh"}, "/absent.sh is missing"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_submission(local_job, arguments, words):
+    refused = local_job(**{"script": "true", **arguments})
+
+    assert words in str(refused.error) and "Submitted" not in refused.log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "state", "words"),
+    [
+        ({"script": hog(200, 60), "memory": "50M"}, "out_of_memory", "(limit 50 MB)"),
+        ({"script": "sleep 100", "time_limit": "1s"}, "time_limit", "(limit 1s)"),
+        ({"script": "exit 124", "time_limit": "1h"}, "failed", "exit code 124"),
+        ({"pre_exec": "exit 0"}, "failed", "pre_exec ended the job"),
+        ({"pre_exec": "false; true"}, "failed", "pre_exec failed"),
+        ({"post_exec": "false"}, "failed", "post_exec failed"),
+        ({"script": None, "command": ["no-such-program"]}, "failed", "A command was not found"),
+        ({"script": "touch f", "copy_output_data": ["f > /proc/f"]}, "staging_failed", "could not copy"),
+        (
+            {"script": "mkdir a b; touch {a,b}/f", "copy_output_data": ["*/f > c"]},
+            "staging_failed",
+            "same target",
+        ),
+    ],
+)
+def test_each_failure_has_its_state_and_words(local_job, arguments, state, words):
+    failed = local_job(**{"script": "true", **arguments})
+
+    assert (failed.job["state"], failed.error.state) == (state, state)
+    assert words in str(failed.error)
+
+
+def test_scratch_is_removed_after_a_failure(local_job, tmp_path):
+    failed = local_job(script="mkdir d; echo clue > d/log; exit 1", scratch=str(tmp_path))
+
+    assert failed.text("d/log") == "clue\n" and list(tmp_path.iterdir()) == []
+
+
+def test_a_flood_of_output_keeps_its_head_and_tail(local_job):
+    done = local_job(
+        script=r"echo first; head -c 1G /dev/zero >&2; printf '\xff\xfe\n'; seq 500000; echo last"
+    )
+
+    assert done.succeeded and len(done.log) < 3_000_000
+    assert [done.log.count(f"[stdout] {line}\n") for line in ("first", "1000", "499999")] == [1, 1, 1]
+    assert "[stdout] last" in done.log and "[stdout] 250000" not in done.log
+    assert f"left out here; see {done.job['workdir']}/.hpc/logs/0.stdout" in done.log
+    os.remove(f"{done.job['workdir']}/.hpc/logs/0.stderr")
+
+
+def test_a_secret_that_airflow_knows_is_masked_whatever_its_name(local_job, add_connection):
+    add_connection("db", {"conn_type": "generic", "password": "from-a-connection"})
+
+    done = local_job(
+        script="echo $DSN {{ conn.db.password }}", env={"DSN": "db://me:{{ conn.db.password }}@h"}
+    )
+
+    assert done.trace["env"] == "DSN=db://me:[secure]@h" and done.trace["script"] == "echo $DSN [secure]"
+    assert "[stdout] db://me:[secure]@h [secure]" in done.log
+    assert os.stat(f"{done.job['workdir']}/.hpc/env").st_mode & 0o077 == 0
+
+
+def test_a_run_id_stays_text(local_site):
+    from airflow_hpc_provider.jobs.layout import run_folder
+
+    folders = {
+        run_folder("/w", "d", "dag", run_id) for run_id in ("../a b", "../a_b", "-$(x)\n%j", "日本", "中国")
+    }
+
+    assert len(folders) == 5
+    assert all(
+        folder.count("/") == 3 and folder.replace("/", "").replace("-", "").replace("_", "").isalnum()
+        for folder in folders
+    )
+
+
+def test_object_storage_is_a_source_and_a_target(local_job, google_site):
+    google_site.write("up/a.txt", "a\n")
+    google_site.write("up/folder/b.txt", "b\n")
+    url = google_site.data_dir.replace("gs://", f"gs://{google_site.conn_id}@")
+
+    done = local_job(
+        script="mkdir d; cat a.txt folder/b.txt > d/both",
+        upload_input_data=[f"{url}/up/*.txt", f"{url}/up/folder"],
+        download_output_data=[f"d > {url}/down", f"d/both > {url}/single"],
+    )
+
+    assert done.succeeded
+    assert google_site.read("down/both") == google_site.read("single") == b"a\nb\n"
+
+
+def test_an_empty_array_is_skipped(local_job):
+    assert local_job(script="true", array=[]).run.task_state("job") == "skipped"
+
+
+def test_a_failed_download_is_retried_without_running_the_job_again(local_job, tmp_path):
+    blocker = tmp_path / "target"
+    blocker.write_text("a file, where a folder is needed")
+
+    done = local_job(
+        script="echo ran >> $HPC_SHARED/runs; cp $HPC_SHARED/runs out",
+        download_output_data=[f"out > {blocker}/out"],
+        retries=1,
+        on_retry_callback=lambda context: blocker.unlink(),
+    )
+
+    assert [error.state for error in done.run.errors("job")] == ["staging_failed"]
+    assert done.succeeded and (blocker / "out").read_text() == "ran\n"
+
+
+def test_the_cache_says_why_it_misses(local_job, tmp_path):
+    source = tmp_path / "in"
+    source.write_text("1")
+    dag_id = new_dag().dag_id
+
+    def run(**changes):
+        from airflow.sdk import DAG
+
+        arguments = {
+            "script": "cp in out",
+            "upload_input_data": [source],
+            "outputs": {"o": "out"},
+            "cache": True,
+        }
+        return local_job(dag=DAG(dag_id), **arguments | changes)
+
+    first = run()
+    source.touch()
+    assert run(memory="1G").trace["status"] == "CACHED"
+    assert "changed since the last run: environment" in run(env={"A": "1"}).log
+    source.write_text("2")
+    assert "inputs" in run().log.partition("Cache miss")[2].partition("\n")[0]
+    source.write_text("1")
+    os.remove(first.xcom("o"))
+    assert f"the earlier output {first.job['workdir']} has changed" in run().log
+
+
+def test_a_functions_result_is_never_unpickled_unless_asked(local_site, run_dag):
+    from airflow.sdk import task
+
+    def letters():
+        return {"a"}
+
+    def leave():
+        raise SystemExit(99)
+
+    with dag_on(local_site) as dag:
+        task.hpc(letters, task_id="job")()
+        task.hpc(letters, task_id="trusted", serializer="pickle")()
+        task.hpc(leave, skip_on_exit_code=99)()
+
+    run = run_dag(dag)
+
+    assert "returned a set, which JSON cannot hold" in str(run.error("job"))
+    assert (run.task_state("trusted"), run.task_state("leave")) == ("success", "skipped")
+
+
+def test_a_function_in_an_array_returns_a_list(local_site, run_dag):
+    from airflow.sdk import task
+
+    with dag_on(local_site) as dag:
+
+        @task.hpc(array=[2, 3], array_pack=2)
+        def job(power):
+            import os
+
+            return int(os.environ["HPC_ITEM"]) ** power
+
+        job(2)
+
+    assert Job(local_site, run_dag(dag)).xcom() == [4, 9]
+
+
+def test_a_function_that_borrows_from_the_dag_file_is_refused(local_site, run_dag):
+    from airflow.sdk import task
+
+    factor = 2
+    with dag_on(local_site) as dag:
+
+        @task.hpc
+        def job():
+            return factor
+
+        job()
+
+    error = run_dag(dag).error("job")
+
+    assert isinstance(error, InvalidArgument) and "uses factor" in str(error)
