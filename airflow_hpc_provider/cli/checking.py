@@ -80,18 +80,18 @@ def check(args: Namespace) -> None:
     for finding in _findings(hook_of(args), parse_time("--timeout", args.timeout)):
         findings.append(finding)
         if args.output == "table":
-            _print(finding)
+            print(_text(finding), file=args.stdout, flush=True)
     if args.output != "table":
-        show([finding._asdict() for finding in findings], args.output)
+        show([finding._asdict() for finding in findings], args)
     if findings[-1].result == "failed":
         raise SystemExit(1)
 
 
-def _print(finding: Finding) -> None:
-    """As each step ends, and unwrapped, since a fix may hold a key to copy."""
+def _text(finding: Finding) -> str:
+    """Not wrapped, since a fix may hold a key to copy."""
     text = finding.detail + (f"\nFix: {finding.fix}" if finding.fix else "")
     heading = f"{finding.result:<9}{finding.step:<15}"
-    print(printable(heading + textwrap.indent(text, " " * len(heading)).lstrip()), flush=True)
+    return printable(heading + textwrap.indent(text, " " * len(heading)).lstrip())
 
 
 @contextmanager
@@ -206,4 +206,4 @@ def _remove(backend: Backend, manifest: Manifest) -> None:
 
 def _progress(level: int, message: str) -> None:
     if level >= logging.INFO:
-        note(f"{'':24}{message}")
+        note(f"{'...':<9}{'job':<15}{message}")

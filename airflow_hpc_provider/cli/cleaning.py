@@ -35,7 +35,7 @@ def clean(args: Namespace) -> None:
         show(
             [_row(folder.path, "job", folder, ended[folder]) for folder in ended]
             + [_row(path, "shared", folder, None) for path, folder in shared.items()],
-            args.output,
+            args,
         )
         count = len(ended) + len(shared)
         if not args.yes:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
 from pkgutil import resolve_name
 
 from airflow.utils.cli import action_cli
 
-from airflow_hpc_provider.cli.console import Command, command
 from airflow_hpc_provider.hooks.hpc import HpcHook
 
 WITHOUT_A_TASK = "hooks"
 """The deployment of a job that a hook or ``check`` submitted."""
 
 
-def connection_command(function: Command) -> Command:
-    """Airflow's decorator gives access to the connections in its database, and writes the audit log."""
-    audited: Command = action_cli(function)
-    return command(audited)
+Command = Callable[[Namespace], None]
+
+connection_command: Callable[[Command], Command] = action_cli
+"""Gives a command access to the connections in Airflow's database, and writes the audit log."""
 
 
 def hook_of(args: Namespace) -> HpcHook:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from airflow.cli.cli_config import ARG_OUTPUT, ActionCommand, Arg, CLICommand, GroupCommand, lazy_load_command
 
 _CONNECTION = Arg(("conn_id",), help="The id of the connection")
@@ -12,7 +14,8 @@ _TIMEZONE = Arg(("--timezone",), default="UTC", help="The time zone of dates in 
 
 
 def _command(module: str, name: str, summary: str, *args: Arg) -> ActionCommand:
-    function = lazy_load_command(f"airflow_hpc_provider.cli.{module}.{name}")
+    run = lazy_load_command("airflow_hpc_provider.cli.console.run")
+    function = partial(run, f"airflow_hpc_provider.cli.{module}:{name}")
     return ActionCommand(name=name, help=summary, func=function, args=args)
 
 

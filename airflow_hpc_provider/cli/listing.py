@@ -49,7 +49,7 @@ def jobs(args: Namespace) -> None:
     since = parse_time("--since", args.since) if args.since else 0
     with hook_of(args).backend() as backend:
         listed = _list(backend, since)
-    _show(listed, args.output)
+    _show(listed, args)
     if since == 0 and any(row.task_waiting is False for row, _ in listed):
         note(f"To end the jobs that no task waits for: airflow hpc cancel {args.conn_id} --orphans")
 
@@ -75,7 +75,7 @@ def cancel(args: Namespace) -> None:
             cancel_job(backend, manifest)
         if others := [ref_by_id(one.row.job_id) for one in chosen if not one.manifest]:
             backend.cancel(others)
-    _show(chosen, args.output)
+    _show(chosen, args)
     note(f"Jobs told to end: {len(chosen)}. The table shows them as they were.")
 
 
@@ -116,12 +116,12 @@ def _listed(job: JobInfo, manifest: Manifest | None, owners: Owners) -> Listed:
     return Listed(row, manifest)
 
 
-def _show(listed: list[Listed], output: str) -> None:
+def _show(listed: list[Listed], args: Namespace) -> None:
     rows = [asdict(row) for row, _ in listed]
-    for row in rows if output == "table" else ():
+    for row in rows if args.output == "table" else ():
         name, map_index, _ = map(row.pop, _ONLY_IN_DATA)
         if row["task_id"] is None:
             row["task_id"] = f"({name})"
         elif map_index >= 0:
             row["task_id"] += f" ({map_index})"
-    show(rows, output)
+    show(rows, args)

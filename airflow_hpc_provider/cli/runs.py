@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from argparse import Namespace
 from pathlib import Path
 
-from airflow_hpc_provider.cli.console import command, note
+from airflow_hpc_provider.cli.console import note
 from airflow_hpc_provider.exceptions import InvalidArgument
 from airflow_hpc_provider.trace import read_trace
 from airflow_hpc_provider.trace.report import render_run
@@ -17,14 +16,12 @@ from airflow_hpc_provider.ui.store import read_run
 from airflow_hpc_provider.ui.tries import every_job
 
 
-@command
 def trace(args: Namespace) -> None:
     jobs, _ = _jobs_of_run(args.dag_id, args.run_id)
     table = format_table([job.trace for job in jobs], args.fields, args.raw, timezone=args.timezone)
-    sys.stdout.buffer.write(table.encode())  # UTF-8 in any locale, as read_trace expects.
+    args.stdout.buffer.write(table.encode())  # UTF-8 in any locale, as read_trace expects.
 
 
-@command
 def report(args: Namespace) -> None:
     source, output = Path(args.source), Path(args.output)
     if args.run_id:

@@ -45,9 +45,11 @@ class TraceRecord(MutableMapping[str, Any]):
         """A record of only these fields, which is quicker to make where there are thousands."""
         record = cls._of_checked({})
         for name in names:
-            if (value := values.get(name)) is None:
+            value: Any = values.get(name)
+            if value is None:
                 continue
-            if type(value) is _PLAIN_TYPES.get(name) and (type(value) is str or 0 <= value <= LAST_DATE):
+            is_plain = type(value) is _PLAIN_TYPES.get(name)
+            if is_plain and (isinstance(value, str) or 0 <= value <= LAST_DATE):
                 record._values[name] = value
             else:
                 record[name] = value

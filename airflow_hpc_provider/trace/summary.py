@@ -70,6 +70,8 @@ class Job:
     written: int | None
     has_ranks: bool = False
     """``cpus`` and ``peak_memory`` then cover several ranks, and are not what one would request."""
+    note: str | None = None
+    """Why it waits, or how far an array has come."""
     link: str | None = None
 
     @classmethod

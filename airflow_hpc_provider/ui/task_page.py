@@ -65,11 +65,12 @@ def _job_values(shown: Try, tries: Sequence[Try], now: int) -> dict[str, Any]:
     job, elements = shown.whole_job(now), shown.jobs(now)
     details, staging = shown.mapping("job_details"), shown.mapping("staging")
     record = TraceRecord(shown.mapping("trace"))
+    is_unsplit_array = shown.progress and not shown.records("traces")
     return {
         "job": job,
         "reported": shown.mapping("job"),
         "details": details,
-        "progress": details.get("progress"),
+        "progress": shown.progress,
         "failures": shown.failures,
         "is_per_element": len(elements) > 1,
         "meters": [
@@ -82,7 +83,9 @@ def _job_values(shown: Try, tries: Sequence[Try], now: int) -> dict[str, Any]:
             ),
             _meter(
                 "Run time",
-                [(one.ran, one.time_limit) for one in elements],
+                [(None, job.time_limit)]
+                if is_unsplit_array
+                else [(one.ran, one.time_limit) for one in elements],
                 format_duration,
                 job.state == "time_limit",
             ),

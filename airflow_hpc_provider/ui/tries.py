@@ -64,9 +64,13 @@ class Try:
         return UNWATCHED if tone_of(state) in ("waiting", "running") and not self.is_waiting else state
 
     @property
+    def progress(self) -> dict[str, Any]:
+        """Empty unless the job is an array."""
+        return self.mapping("job_details").get("progress") or {}
+
+    @property
     def failures(self) -> list[dict[str, Any]]:
-        progress = self.mapping("job_details").get("progress")
-        return mappings_in(progress.get("failures")) if isinstance(progress, dict) else []
+        return mappings_in(self.progress.get("failures"))
 
     def whole_job(self, now: int) -> Job:
         """The job, or an array taken as one."""
@@ -74,11 +78,17 @@ class Try:
         is_live = tone_of(state) in ("waiting", "running")
         job = Job.of_trace(self.mapping("trace") or self._trace_so_far(), state, now if is_live else None)
         job.has_ranks = self.mapping("job_details").get("ranks") not in (None, 1)
+        if is_live:
+            job.note = self.mapping("job").get("reason")
         return job
 
     def jobs(self, now: int) -> list[Job]:
         """The job, or each element of an array that has ended."""
         whole = self.whole_job(now)
+        if (progress := self.progress) and "traces" not in self.xcom:
+            # The limit is for each element, and says nothing about the time of the whole.
+            whole.time_limit = None
+            whole.note = whole.note or f"{progress['done']:,} of {progress['total']:,} elements"
         causes = {failure.get("index"): failure.get("state") for failure in self.failures}
         elements = [
             Job.of_trace({**whole.trace, **element}, CACHED if whole.state == CACHED else causes.get(index))

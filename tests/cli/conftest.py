@@ -1,12 +1,8 @@
 import json
 import secrets
-import sys
 from typing import NamedTuple
-from unittest.mock import patch
 
 import pytest
-
-from tests.labs import dagtest
 
 
 class Printed(NamedTuple):
@@ -29,9 +25,7 @@ def hpc(run_dag, capfd):
         status = 0
         try:
             args = cli_parser.get_parser().parse_args(["hpc", *map(str, words)])
-            # The lab sends Airflow's log to stdout, by a way that the command cannot redirect.
-            with patch.object(dagtest._log, "shown", sys.stderr):
-                args.func(args)
+            args.func(args)
         except SystemExit as stop:
             status = stop.code
         out, err = capfd.readouterr()

@@ -24,6 +24,12 @@ def test_trace_and_report_hold_every_try(hpc, run_dag, local_site, tmp_path):
     assert "1 failed" in (tmp_path / "run.html").read_text()
 
 
+def test_airflows_log_stays_out_of_the_results(hpc):
+    printed = hpc("jobs", "hpc_default", "--output", "json")
+    assert "the job runs on this machine" in printed.err
+    assert isinstance(printed.rows, list)
+
+
 def test_a_report_of_a_nextflow_trace(hpc, tmp_path):
     trace = sample_path("traces/default-hours.trace.txt")
     assert hpc("report", trace, "--output", tmp_path / "run.html").status == 0

@@ -60,6 +60,12 @@ def test_another_tasks_xcom_under_our_keys_is_no_job(value):
     assert not other.is_stored_elsewhere
 
 
+def test_a_live_array_shows_its_progress_and_not_the_time_limit_of_one_element():
+    details = {"time": 60_000, "start": NOW - 600_000, "progress": {"total": 4000, "done": 12, "failed": 0}}
+    (job,) = attempt(1, "1", "running", "deferred", True, job_details=details).jobs(NOW)
+    assert (job.ran, job.time_limit, job.note) == (600_000, None, "12 of 4,000 elements")
+
+
 def test_values_in_a_custom_backend_are_noticed():
     one = attempt(1, "1", "completed", traces="s3://bucket/key")
     assert one.is_stored_elsewhere

@@ -37,7 +37,7 @@ def format_cores(cores: float | None) -> str:
 def format_core_hours(hours: float) -> str:
     if hours >= 100 or hours == 0:
         return f"{hours:,.0f}"
-    return f"{hours:.2f}" if hours >= 0.1 else f"{hours:.4f}" if hours >= 0.0001 else "<0.0001"
+    return f"{hours:.2f}" if hours >= 1 else f"{hours:.3f}" if hours >= 0.001 else "<0.001"
 
 
 def format_state(state: str) -> str:

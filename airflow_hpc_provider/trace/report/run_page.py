@@ -23,7 +23,18 @@ from airflow_hpc_provider.trace.writing import format_table
 
 MOST_PLOTTED_TASKS = 40
 
-_PLAIN_COLUMNS = ("name", "job_id", "state", "exit_code", "attempt", "node", "submit", "start", "link")
+_PLAIN_COLUMNS = (
+    "name",
+    "job_id",
+    "state",
+    "note",
+    "exit_code",
+    "attempt",
+    "node",
+    "submit",
+    "start",
+    "link",
+)
 _FORMATTED_COLUMNS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(("waited", "ran", "time_limit"), format_duration),
     **dict.fromkeys(("cores", "cpus"), format_cores),

@@ -220,7 +220,7 @@
       }).join(" / ");
     return draw(id, [requested, ...used], {
       height: tasks.length * 24 + 34,
-      margin: { r: 128, t: 6, b: 28 },
+      margin: { r: 138, t: 6, b: 28 },
       barmode: "overlay",
       hovermode: "closest",
       xaxis: { range: [0, (1.02 * most) / unit], ticksuffix, fixedrange: true, nticks: 4 },
@@ -237,7 +237,7 @@
 
   async function drawAll() {
     if (byId("details").hidden) return;
-    await Promise.all([timeline(), resources()]);
+    await Promise.all([timeline(), byId("usage").hidden || resources()]);
     document.body.dataset.plotted = "true";
   }
 

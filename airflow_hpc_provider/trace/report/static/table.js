@@ -36,6 +36,7 @@
     }
     const made = element("td", { className: column.className ?? "" }, content);
     if (jobs.values[column.request]?.[row]) made.append(element("small", {}, ` / ${jobs.text[column.request][row]}`));
+    if (column.key === "state" && jobs.values.note[row]) made.append(element("small", { className: "note" }, jobs.values.note[row]));
     return made;
   }
 
@@ -89,6 +90,7 @@
   function load() {
     const { jobs, states } = hpc.data();
     byId("details").hidden = !jobs.values.name.length;
+    byId("usage").hidden = Object.values(states).every(([, tone]) => tone === "waiting" || tone === "running");
     const chosen = byId("state-filter").value;
     byId("state-filter").replaceChildren(
       new Option("All states", ""),
