@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -44,3 +45,8 @@ def translated(doing: str) -> Iterator[None]:
                 f"Could not {doing}: {error} Check the connection's credentials, and their roles."
             ) from error
         raise RemoteError(f"Could not {doing}: {error}") from error
+    except ValueError as error:
+        # gRPC has no class for this. Another thread closes a backend when its connection is edited.
+        if not re.search("closed channel|channel closed", str(error), re.IGNORECASE):
+            raise
+        raise Unreachable(f"Could not {doing}: the connection has been closed.") from error

@@ -7,6 +7,7 @@ import fnmatch
 import functools
 import glob
 import io
+import itertools
 import posixpath
 import re
 import threading
@@ -127,14 +128,23 @@ class BucketFiles(Backend):
         """One step of a glob, by bash's rules. Only the folders that it passes through are listed."""
         if to_folders and not glob.has_magic(part):
             return [f"{folder}/{part}" for folder in folders]
-        children = functools.partial(
-            self._children, part="*" if part == "**" else part, to_folders=to_folders
-        )
-        found = [url for urls in in_parallel(children, folders) for url in urls]
-        if part != "**" or not folders:
-            return found
-        inner = found if to_folders else self._descend(folders, "*", to_folders=True)
-        return [*(folders if to_folders else found), *self._descend(inner, part, to_folders)]
+        if part == "**":
+            visible = functools.partial(self._visible_below, to_folders=to_folders)
+            below = [url for urls in in_parallel(visible, folders) for url in urls]
+            return [*folders, *below] if to_folders else below
+        children = functools.partial(self._children, part=part, to_folders=to_folders)
+        return [url for urls in in_parallel(children, folders) for url in urls]
+
+    def _visible_below(self, folder: str, to_folders: bool) -> set[str]:
+        """As bash's ``**`` does, this enters neither links nor hidden folders."""
+        urls: set[str] = set()
+        for entry in self._buckets.entries(folder, deep=True):
+            names = entry.url[len(folder) + 1 :].split("/")
+            if to_folders and not entry.is_folder:
+                names.pop()
+            visible = list(itertools.takewhile(lambda name: name and name[0] != ".", names))
+            urls.update("/".join([folder, *visible[:depth]]) for depth in range(1, len(visible) + 1))
+        return urls
 
     def _children(self, folder: str, part: str, to_folders: bool) -> list[str]:
         start = re.split(r"[*?[]", part)[0]
@@ -206,8 +216,8 @@ class BucketFiles(Backend):
         return position, FileStream(path, entry.size, 0o644, lambda: io.BytesIO(data))
 
     def markers(self, folder: str) -> Iterator[list[str]]:
-        closed, seen = self._closed, set[str]()
-        while not closed.is_set():
+        seen: set[str] = set()
+        while not self._closed.is_set():
             files = [entry for entry in self._buckets.entries(folder) if not entry.is_folder]
             names = {entry.url[len(folder) + 1 :] for entry in files}
             yield sorted(names - seen)
@@ -215,9 +225,8 @@ class BucketFiles(Backend):
             # Nobody removes the markers of a job that nobody waits for.
             oldest = time.time() - _MARKER_LIFE_SECONDS
             for_each(self._buckets.delete, [entry.url for entry in files if entry.written < oldest])
-            closed.wait(self._marker_seconds)
+            self._closed.wait(self._marker_seconds)
 
     def close(self) -> None:
-        closed, self._closed = self._closed, threading.Event()
-        closed.set()
+        self._closed.set()
         self._buckets.close()

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
+from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowTaskTimeout
-from airflow.sdk.execution_time.secrets_masker import redact
 
 from airflow_hpc_provider.exceptions import HpcError, JobFailed
 from airflow_hpc_provider.google import NOTICE
@@ -23,7 +23,7 @@ from airflow_hpc_provider.jobs.layout import digest
 from airflow_hpc_provider.jobs.states import JobRef, State
 from airflow_hpc_provider.lifecycle.blocking import despite_outages
 from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
-from airflow_hpc_provider.operators.execution import deadline_of
+from airflow_hpc_provider.operators.execution import deadline_of, was_ended_by_hand
 from airflow_hpc_provider.operators.surroundings import surroundings
 from airflow_hpc_provider.triggers.life_sciences import LifeSciencesPipelineTrigger
 
@@ -42,11 +42,11 @@ class PipelineExecution:
     def __init__(self, operator: LifeSciencesRunPipelineOperator, context: Context) -> None:
         self._operator, self._context = operator, context
         self._ti: Any = context["ti"]
-        self._store: Any = context["task_state_store"]
+        self._store = cast("Any", context["task_state_store"])
         self._log = TaskLog(operator.log.log)
         self._access = LifeSciencesHook(operator.gcp_conn_id, operator.impersonation_chain).access()
-        self._stored = self._store.get(_STATE_KEY)
-        self._run = self._stored and PipelineRun(*self._stored["run"])
+        self._stored: Any = self._store.get(_STATE_KEY)
+        self._run = PipelineRun(*self._stored["run"]) if self._stored else None
         self._killed = False
 
     def _open(self) -> GoogleBackend:
@@ -71,9 +71,11 @@ class PipelineExecution:
             job_id=run.job_id,
             cluster=run.cluster,
             owns_job=True,
-            deadline=deadline_of(operator.execution_timeout, self._context) if operator.deferrable else None,
+            deadline=deadline_of(operator.execution_timeout, self._context),
         )
         if operator.deferrable:
+            if was_ended_by_hand(self._ti):
+                self.kill()
             operator.defer(trigger=trigger, method_name="execute_complete")
         return self.finish(asyncio.run(trigger.follow()))
 

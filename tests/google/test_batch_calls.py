@@ -47,7 +47,7 @@ def start(backend, cloud):
 def job_folder(backend, cloud):
     """A planned job whose wrapper does nothing."""
     folder = JobFolder(f"gs://work/tests/1-{secrets.token_hex(6)}")
-    plan = backend.plan(Request(folder, f"task-{folder.token}", container=IMAGE))
+    plan = backend.plan(Request(folder, f"task-{folder.token}", container=IMAGE, cloud={"location": REGION}))
     backend.put([FileStream(folder.control)], fresh=folder.path)
     backend.write_texts({folder.submission(0): plan.submission, folder.wrapper: "true"})
     return folder
@@ -223,3 +223,10 @@ def test_no_answer_is_never_an_outcome(backend, cloud, start, no_retries):
 def test_a_project_that_refuses_hides_no_other_projects_jobs(backend, start):
     ours, refused = start(), JobRef("job", "token", cluster=f"closed-project/{REGION}")
     assert list(backend.query([refused, ours])) == [ours]
+
+
+def test_a_backend_that_was_closed_meanwhile_is_an_outage(backend, start):
+    ref = start()
+    backend.close()
+    with pytest.raises(Unreachable, match="closed"):
+        backend.query([ref])

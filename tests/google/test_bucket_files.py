@@ -102,7 +102,7 @@ def test_globs_match_what_bash_matches(either, folder, tmp_path):
         "sub*/**/?.txt",
         "no/*",
     ]
-    globs += ["**/deep", glob.escape("x[1]") + "*", "s*/deep/d.txt"]
+    globs += ["**", "**/.*.txt", "**/deep", glob.escape("x[1]") + "*", "s*/deep/d.txt"]
 
     found = either.match([Pattern(f"{folder}/{text}", True) for text in globs])
 
@@ -158,6 +158,14 @@ def test_links_that_a_job_made_are_followed(backend, google_site, folder):
     }
     patterns = [Pattern(f"{folder}/out/{text}", True) for text in ("dir/a.txt", "*/*.txt", "dangling")]
     assert backend.match(patterns) == [[f"{folder}/out/dir/a.txt"], [f"{folder}/out/dir/a.txt"], []]
+
+
+def test_a_link_to_its_own_folder_ends_a_glob_and_fails_a_download(backend, google_site, folder):
+    backend.write_texts({f"{folder}/a.txt": "a"})
+    google_site.lab.objects.put(f"{folder.removeprefix('gs://')}/loop", b"", {LINK_TARGET: "."})
+    assert backend.match([Pattern(f"{folder}/**/*.txt", True)]) == [[f"{folder}/a.txt"]]
+    with pytest.raises(RemoteError, match="form a loop"):
+        fetch(backend, folder)
 
 
 def test_an_object_name_cannot_lead_a_download_out_of_its_target(backend, google_site, folder):

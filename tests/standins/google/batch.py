@@ -63,7 +63,7 @@ class Cloud:
         self.buckets = buckets
         self.disks = disks
         self.storage = storage
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
         self._jobs = {}
         self._requests = {}
         self.reset()
@@ -77,7 +77,7 @@ class Cloud:
 
     def _guarded(self, name):
         def serve(request, context):
-            with self.changed:
+            with self.lock:
                 self._calls[name] += 1
                 code, after_doing_it = self._faults[name].pop(0) if self._faults[name] else (None, True)
                 try:
@@ -155,7 +155,7 @@ class Cloud:
 
     def reset(self):
         """Ends every fault, and counts calls from zero."""
-        with self.changed:
+        with self.lock:
             self._calls = collections.Counter()
             self._faults = collections.defaultdict(list)
             self._unreachable = False
@@ -163,11 +163,11 @@ class Cloud:
             self.set_out_of_quota(False)
 
     def calls(self):
-        with self.changed:
+        with self.lock:
             return self._calls.copy()
 
     def fail(self, method, code, times=1, after_doing_it=False):
-        with self.changed:
+        with self.lock:
             self._faults[method] += [(code, after_doing_it)] * times
 
     def fail_storage(self, status):
@@ -177,34 +177,35 @@ class Cloud:
         self._unreachable = True
 
     def set_out_of_quota(self, out_of_quota):
-        with self.changed:
+        with self.lock:
             self.out_of_quota = out_of_quota
-            self.changed.notify_all()
+            for job in () if out_of_quota else self._jobs.values():
+                job.may_go_on.set()
 
     def lose_vms(self, job_id, code):
-        with self.changed:
+        with self.lock:
             self._by_id(job_id).stop_vms(code)
 
     def cancel(self, job_id):
-        with self.changed:
+        with self.lock:
             if self._by_id(job_id).message.status.state not in FINAL:
                 self._by_id(job_id).cancel()
 
     def delete(self, job_id):
-        with self.changed:
+        with self.lock:
             self.DeleteJob(self._by_id(job_id).message)
 
     def job(self, job_id):
         """As the REST API would show it."""
-        with self.changed:
+        with self.lock:
             return MessageToDict(self._by_id(job_id).message)
 
     def output(self, job_id):
         """What Cloud Logging would hold."""
-        with self.changed:
+        with self.lock:
             return b"".join(self._by_id(job_id).output).decode(errors="replace")
 
     def job_ids(self, live=False):
-        with self.changed:
+        with self.lock:
             jobs = [job.message for job in self._jobs.values()]
             return [job.name.rpartition("/")[2] for job in jobs if not (live and job.status.state in FINAL)]

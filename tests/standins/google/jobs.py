@@ -28,17 +28,20 @@ def add_event(status, description, **fields):
 
 
 class RunningJob:
-    """``message`` and ``tasks`` are plain protobuf messages, guarded by ``changed``."""
+    """``message`` and ``tasks`` are plain protobuf messages, guarded by ``lock``."""
 
     def __init__(self, message, cloud):
         self.message = message
         self.cloud = cloud
-        self.changed = cloud.changed
+        self.lock = cloud.lock
         self.group = message.task_groups[0]
         self.tasks = []
         self.vms = {}
         self.output = []
         self.cancelled = False
+        self.may_go_on = threading.Event()
+        if not cloud.out_of_quota:
+            self.may_go_on.set()
         message.status.state = JobState.QUEUED
         message.create_time.GetCurrentTime()
         self._touch()
@@ -48,7 +51,6 @@ class RunningJob:
         counts = self.message.status.task_groups["group0"].counts
         counts.clear()
         counts.update(collections.Counter(TaskState(task.status.state).name for task in self.tasks))
-        self.changed.notify_all()
 
     def _move(self, state, detail=""):
         change = f"from {JobState(self.message.status.state).name} to {state.name}"
@@ -69,18 +71,20 @@ class RunningJob:
         self.cancelled = True
         self._move(JobState.CANCELLATION_IN_PROGRESS)
         self.stop_vms(CANCELLED)
+        self.may_go_on.set()
 
     def stop_vms(self, code):
         for vm in self.vms.values():
             vm.stop(code)
 
     def run(self):
-        with self.changed:
+        with self.lock:
             if not self.cancelled:
                 self._move(JobState.SCHEDULED)
-            if self.cloud.out_of_quota:
+            if not self.may_go_on.is_set():
                 self._report("retryable", "CODE_GCE_QUOTA_EXCEEDED", "Quota 'CPUS' exceeded. Limit: 8.0.")
-            self.changed.wait_for(lambda: self.cancelled or not self.cloud.out_of_quota)
+        self.may_go_on.wait()
+        with self.lock:
             policy = self.message.allocation_policy.instances[0].policy
             if any(
                 not gpu.type_.startswith("nvidia-") or "absent" in gpu.type_ for gpu in policy.accelerators
@@ -97,7 +101,7 @@ class RunningJob:
                 self.tasks.append(batch_v1.Task.pb()(name=name, status={"state": TaskState.PENDING}))
         with ThreadPoolExecutor(min(self.group.parallelism or MOST_VMS, MOST_VMS)) as pool:
             list(pool.map(self._run_task, range(len(self.tasks))))
-        with self.changed:
+        with self.lock:
             self._finish()
 
     def _report(self, kind, code, text):
@@ -138,7 +142,7 @@ class RunningJob:
                 "BATCH_TASK_COUNT": str(len(self.tasks)),
                 "BATCH_TASK_RETRY_ATTEMPT": str(attempt),
             }
-            with self.changed:
+            with self.lock:
                 if self.cancelled:
                     task.status.state = TaskState.UNEXECUTED
                     return
@@ -148,7 +152,7 @@ class RunningJob:
                 if self.message.status.state == JobState.SCHEDULED:
                     self._move(JobState.RUNNING)
             code = vm.run()
-            with self.changed:
+            with self.lock:
                 self.output += self.vms.pop(index).output
                 # What a cancel does to a task's state is not documented, so it is left as it was.
                 if code == CANCELLED:
