@@ -216,7 +216,8 @@ class Follower:
             unit = self._ledger.unit(number)
             if is_live and unit.journal.end is None:
                 self.seen_live.set()
-            if row is None and self._cancelled and not unit.journal.runs:
+            # A wrapper that finds the folder marked fails at once, and writes no journal to wait for.
+            if self._cancelled and not unit.journal.runs and (row is None or row.state is State.FAILED):
                 await self._settle(number, Ending(State.CANCELLED))
             elif ending := self._judge.by_scheduler(unit, row, now, manifest.group_of(number).time_limit):
                 await self._settle(number, ending)

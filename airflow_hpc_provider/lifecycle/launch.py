@@ -67,6 +67,8 @@ class Launcher:
                 return self._adopt(manifest, places)
             failed = read_results(backend, manifest, outcome)
         spec = self._with_remote_script(places)
+        if spec.container and spec.container.startswith("~/"):
+            spec = replace(spec, container=backend.absolute(spec.container))
         draft = Draft(backend, spec, self._around, places, self._remainder(failed, spec) if failed else None)
         if spec.cache:
             cached, entry = cache.look_up(backend, self._around.worker, draft, self._log)
