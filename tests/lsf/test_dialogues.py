@@ -69,6 +69,11 @@ def test_volclava_shows_a_requeue_as_an_exit(later):
     assert not info.state.ended
 
 
+def test_a_history_that_lags_is_no_requeue():
+    listed = long_form("EXIT", "Started on <vm>", "Exited with exit code 3.")
+    assert ask(NO_COLUMNS, listed, long_form(None, "Dispatched to <vm>"))[0].state is State.FAILED
+
+
 def test_only_the_last_run_counts():
     first = ["Dispatched to <a>", "Signal <REQUEUE_PEND> requested by user", "Exited with exit code 130."]
     second = ["Pending: requeued", "Dispatched to 2 Hosts/Processors <2*b> <c>", "Exited with exit code 3."]

@@ -144,8 +144,9 @@ def test_submitting_in_an_outage_makes_one_job(lsf, run, note, outage):
     assert len(lsf.lab.control("jobs")) == jobs + 1
 
 
-def test_a_requeue_is_followed(lsf, run, note):
-    script = f"echo $LSB_JOBID >> {note}; [ $(wc -l < {note}) = 2 ] || {{ brequeue $LSB_JOBID; sleep 200; }}"
+@pytest.mark.parametrize(("lsf", "then"), [("lsf", "sleep 200"), ("volclava", "exit 0")], indirect=["lsf"])
+def test_a_requeue_is_followed(lsf, run, note, then):
+    script = f"echo $LSB_JOBID >> {note}; [ $(wc -l < {note}) = 2 ] || {{ brequeue $LSB_JOBID; {then}; }}"
     result = run(script=script)
     assert result.succeeded and lsf.read(note).decode().split() == [result.job["job_id"]] * 2
 

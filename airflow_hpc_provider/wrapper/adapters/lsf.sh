@@ -10,11 +10,23 @@ fatal_signals+=(USR2)
 # This was set for bsub, which passes its whole environment on.
 unset LSB_NTRIES
 
+ask_lsf() {
+  LSB_NTRIES=1 PATH=$PATH${LSF_BINDIR:+:$LSF_BINDIR} timeout 10 "$@" "$job_id${array_index:+[$array_index]}"
+} 2>/dev/null
+
+# A job stays RUN for seconds after brequeue. Its history tells at once, but is too costly to read for every job.
+asked_for_requeue() {
+  local history
+  grep -qs brequeue "$hpc_control"/{script,pre_exec,post_exec} || return
+  history=$(ask_lsf bhist -l)
+  [[ ${history##*: Starting (} == *": Signal <REQUEUE"* ]]
+}
+
 still_running() {
   local reply row=$'\n'"$job_id +[^ ]+ +([A-Z]+) "
   [[ $LSB_JOBID ]] || return 0
-  reply=$(LSB_NTRIES=1 PATH=$PATH${LSF_BINDIR:+:$LSF_BINDIR} \
-    timeout 10 bjobs -w "$job_id${array_index:+[$array_index]}" 2>/dev/null)
+  asked_for_requeue && return 1
+  reply=$(ask_lsf bjobs -w)
   [[ $reply =~ $row ]] || return 2
   case ${BASH_REMATCH[1]} in
     RUN) return 0 ;;

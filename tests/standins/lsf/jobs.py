@@ -140,6 +140,8 @@ class Queue:
 
     async def _terminate(self, job, numbers):
         start = job.start
+        if job.term == "REQUEUE_OWNER":
+            await asyncio.sleep(self.settings["requeue_seconds"])
         while job.pid is None and not job.ended:
             await asyncio.sleep(0.01)
         for number in numbers:

@@ -143,9 +143,11 @@ class Lsf(Scheduler):
             known = latest.get((job, record.index), record)
             if known.status == "EXIT":
                 record.signalled = self._signalled.setdefault(_run(record), known.signalled)
+            elif known.start_time == record.start_time:
+                # The event log lags behind.
+                record.signalled = known.signalled
             else:
-                # It was requeued between the two calls.
-                record.signalled = "Signal <REQUEUE> requested"
+                record.signalled = "Signal <REQUEUE> requested since bjobs answered"
         _trim(self._signalled)
 
     def _info(self, record: Record) -> JobInfo:
