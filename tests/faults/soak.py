@@ -28,6 +28,14 @@ PATIENCE = 900
 KINDS = {"succeeds": 14, "fails": 2, "is cleared": 2, "is marked failed": 2}
 EXPECTED = {"succeeds": "completed 0", "is cleared": "completed 0", "fails": "failed 3"}
 
+PRELOADED = [
+    "tests.faults.case",
+    "tests.faults.soak_processes",
+    "airflow_hpc_provider.hooks.hpc",
+    "airflow_hpc_provider.cluster.schedulers.slurm",
+    "airflow_hpc_provider.cluster.transports.ssh",
+]
+
 PAYLOAD = """exec 8>{here}/{task}.lock; flock -n 8 || echo {task} >>{here}/overlaps
 echo "$PWD" >>{here}/{task}.runs
 sleep {seconds}; exit {code}"""
@@ -70,7 +78,7 @@ class Soak:
         self._deferred.mkdir()
         self._events.mkdir()
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(["tests.faults.soak", "airflow_hpc_provider.hooks.hpc"])
+        self._processes.set_forkserver_preload(PRELOADED)
         self._slots, self._finished = threading.Semaphore(WORKER_SLOTS), threading.Event()
         self._one_start = threading.Lock()
         self._faults = []

@@ -50,14 +50,9 @@ def test_a_job_outlives_stalled_stopped_and_killed_triggerers_and_no_line_is_los
     def print_stage(stage):
         (alone.folder / stage).touch()
 
-    def takes_over(count):
-        logs = airflow.logs_folder.glob(f"*/run_id={run.run_id}/*/*.trigger.*")
-        return len(list(logs)) >= count
-
     airflow = alone.airflow
     script = "".join(f"until [ -e {alone.folder}/{s} ]; do sleep 0.3; done; echo {s}\n" for s in STAGES)
     run = alone.trigger("plain", script)
-    run.wait_for("job", "deferred")
     print_stage("first")
     alone.wait_for_log(run, "[stdout] first")
     [job_id], [first] = alone.live_jobs(), airflow.triggerers
@@ -66,7 +61,7 @@ def test_a_job_outlives_stalled_stopped_and_killed_triggerers_and_no_line_is_los
     send_signal([first], signal.SIGSTOP)
     try:
         second = airflow.start_triggerer()
-        alone.wait_until(lambda: takes_over(2), "the second triggerer")
+        alone.wait_until(lambda: run.log("job", 1).count("is running") == 2, "the second triggerer")
         print_stage("stalled")
         alone.wait_for_log(run, "[stdout] stalled")
     finally:
@@ -84,6 +79,6 @@ def test_a_job_outlives_stalled_stopped_and_killed_triggerers_and_no_line_is_los
         known = ("squeue", "-h", "-t", "all", "-o", "%i")
         alone.wait_until(lambda: job_id not in alone.lab.run(*known).split(), "the controller to forget")
     airflow.start_triggerer()
-    assert (run.wait(), alone.runs, run.task("job")["try_number"]) == ("success", 1, 1)
+    assert (alone.end_of(run), alone.runs, run.task("job")["try_number"]) == ("success", 1, 1)
     assert all(f"[stdout] {stage}" in run.log("job") for stage in STAGES)
     assert run.log("job").count("[stdout] first") == 1
