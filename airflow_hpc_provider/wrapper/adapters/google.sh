@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 job_id=${HPC_BATCH_JOB_ID:-$job_id}
 array_index=${HPC_BATCH_ARRAY:+$BATCH_TASK_INDEX}
 granted_cpus=$HPC_BATCH_CPUS
