@@ -38,7 +38,7 @@ class _Member(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         wanted = self.left if size < 0 else min(size, self.left)
         if len(data := self._stream.read(wanted)) < wanted:
-            raise EOFError
+            raise RemoteError("The archive from the cluster ended in the middle of a file.")
         self.left -= wanted
         return data
 
@@ -104,7 +104,7 @@ def receive_archive(process: Process, sources: Sequence[str]) -> Iterator[tuple[
             while member.left:
                 member.read(_BUFFER_BYTES)
             stream.read(-header.size % tarfile.BLOCKSIZE)
-    except (tarfile.TarError, EOFError) as error:
+    except tarfile.TarError as error:
         # tar passes over a file that it cannot read, and says so when it ends.
         while stream.read(_BUFFER_BYTES):
             pass

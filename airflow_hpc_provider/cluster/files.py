@@ -164,8 +164,13 @@ class ClusterFiles(Backend):
         folders = sorted({posixpath.dirname(target) for target in targets})
         words = [fresh, *(word for folder in folders for word in (f"{folder}/{hidden_name}", folder))]
         receipt = FileStream(f"{fresh}/.hpc-received", 0, 0o600, io.BytesIO)
-        with closing(self._start(f"{self._functions}\nreceive_files {join(words)}")) as process:
-            send_archive(process, chain(map(hide, files), [receipt]))
+        # A folder such as a workdir may exist already as a link, which tar would replace.
+        files, existing = map(hide, files), [fresh]
+        while (first := next(files, None)) and not first.open and first.mode == 0o777:
+            existing.append(first.path)
+        script = f"{self._functions}\nmkdir -p -- {join(existing)} && receive_files {join(words)}"
+        with closing(self._start(script)) as process:
+            send_archive(process, chain([first] if first else [], files, [receipt]))
 
     def get(self, sources: Sequence[str]) -> Iterator[tuple[int, FileStream]]:
         tar = "tar -cPhf - -b 256 --format=gnu --hard-dereference --no-unquote --null -T -"

@@ -38,7 +38,7 @@ class FileStream:
 
     path: str
     size: int = 0
-    mode: int = 0o755
+    mode: int = 0o777
     open: Callable[[], IO[bytes]] | None = None
 
 

@@ -63,6 +63,9 @@ class Request:
     """Folders outside the job's own that it reads or writes."""
     cloud: Mapping[str, Any] = field(default_factory=dict)
     """The Google-only arguments that were given."""
+    resumes_own_array: bool = False
+    """The script's own array is submitted whole, but elements that have succeeded will do nothing, and
+    their logs must survive."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import difflib
 import json
 import re
 import shlex
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -32,6 +33,8 @@ from airflow_hpc_provider.staging.entries import (
 
 MAX_ELEMENTS = 100_000
 MAX_SCRIPT_BYTES = 4 * 1024**2
+
+_HEADER = re.compile(r"#(!|SBATCH|BSUB)")
 
 Parsed = TypeVar("Parsed")
 
@@ -177,8 +180,10 @@ def clean_script(name: str, value: object) -> str:
         script = script.replace("\r", "\n")
     if not any(line.strip() and not line.lstrip().startswith("#") for line in script.split("\n")):
         raise InvalidArgument(f"{name} is empty: it has no command to run.")
-    # A script written in a Python string often starts on the line after the quotes.
-    return script.lstrip() if script.lstrip().startswith("#!") else script
+    # A script in a Python string often starts below the quotes, indented, where directives would be ignored.
+    return (
+        textwrap.dedent(script).lstrip() if _HEADER.match(script.lstrip()) and script[0].isspace() else script
+    )
 
 
 def _given(arguments: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def keep(backend: Backend, results: Results) -> None:
             element.folder.path, element.directory
         )
         # Later tasks can reach anything in the job's folder through $Task_..., declared or not.
-        paths.update([element.directory] if in_own_folder else [path for _, path in element.files])
+        paths.update([element.folder.path] if in_own_folder else [path for _, path in element.files])
         for transfer in element.transfers():
             if transfer.action == "move":
                 paths.discard(transfer.source)

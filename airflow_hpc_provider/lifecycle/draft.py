@@ -85,68 +85,79 @@ class Draft:
         self._backend, self.spec, self._around, self._places = backend, spec, around, places
         self.mentioned_folders: set[str] = set()
         placeholders = Placeholders(places.shared, self._task_folder)
-        # A first plan tells whether the script is an array of its own.
         self._workdir = self._resolve_workdir(placeholders)
         self._paths: list[str] = []
-        first = None if spec.array_size or spec.script is None else self._plan(Rungs())
-        own_indices = first.own_indices if first else ()
-        size = spec.array_size or len(own_indices) or 1
+        self._resumes_own_array = False
+        # A first plan tells whether the script is an array of its own.
+        own_indices = () if spec.array_size or spec.script is None else self._plan(Rungs()).own_indices
+        size, is_array = spec.array_size or len(own_indices) or 1, bool(spec.array_size or own_indices)
         if remainder and remainder.earlier.elements != size:
             remainder = None
         rungs = remainder.rungs if remainder else dict.fromkeys(range(size), Rungs())
-        is_array = bool(spec.array_size or own_indices)
-        self.elements = Elements(
-            backend, around.worker, spec, placeholders, sorted(rungs) if is_array else ()
-        )
-        if not is_array:
-            self.elements.indices = [0]
-        outside = {
-            *self.elements.outside_paths(),
-            *self.mentioned_folders,
-            places.shared,
-            *filter(None, [self._workdir]),
-        }
-        self._paths = covering_paths(outside, _MOST_BINDS)
+        earlier = remainder.earlier if remainder and len(rungs) < size else None
+        if earlier and own_indices:
+            # Its elements share one folder, where those that succeeded have left their files.
+            self._workdir, self._resumes_own_array = earlier.directory, True
 
-        by_rungs: dict[Rungs, list[int]] = defaultdict(list)
-        for index in sorted(rungs):
-            by_rungs[rungs[index]].append(index)
-        if own_indices:
-            by_rungs = {Rungs(*map(max, zip(*by_rungs, strict=True))): sorted(rungs)}
-        self.plans = [self._plan(step) for step in by_rungs]
-        plan, groups = self.plans[0], list[Group]()
-        for (step, indices), planned in zip(by_rungs.items(), self.plans, strict=True):
-            units = len(own_indices) or -(-len(indices) // spec.array_pack)
-            groups.append(_group(sum(group.units for group in groups), units, indices, step, planned))
-        directory = self._directory(plan)
-        if remainder and own_indices and len(rungs) < size:
-            directory = remainder.earlier.directory
-        task = around.task
-        self.manifest = Manifest(
-            *(places.folder.path, backend.name, plan.name, places.events, places.shared, directory),
-            *(task.dag_id, task.run_id, task.task_id, task.map_index, task.try_number, task.deployment),
-            created=int(time.time()),
-            groups=tuple(groups),
-            elements=size,
-            is_array=is_array,
-            pack=spec.array_pack,
-            own_indices=own_indices,
-            first_index=plan.first_index,
-            max_array_size=plan.max_array_size,
-            one_batch_at_a_time=bool(spec.array_limit),
-            job_queue=plan.resources.job_queue,
-            cluster=plan.cluster,
-            wants_accounting=plan.wants_accounting,
-        )
+        self.elements = Elements(backend, around.worker, spec, placeholders, sorted(rungs), is_array=is_array)
+        outside = {*self.elements.outside_paths(), *self.mentioned_folders, places.shared, self._workdir}
+        self._paths = covering_paths(filter(None, outside), _MOST_BINDS)
+        self.plans, groups = self._plan_groups(rungs, own_indices)
+        self.manifest = self._manifest(groups, size, is_array=is_array)
+
         common_uploads = f"{places.folder.path}/inputs" if spec.array_size else None
-        self.elements.find_inputs(directory, common_uploads)
+        self.elements.find_inputs(self.manifest.directory, common_uploads)
         self.details = Details(
             self._record(),
             [u for u in self.elements.uploads if common_uploads and relative_to(common_uploads, u.target)],
             {index: variant.inputs for index, variant in self.elements.variants.items()},
             {index: variant.outputs for index, variant in self.elements.variants.items()},
             work_identity(spec),
-            remainder.earlier.path if remainder and len(rungs) < size else None,
+            earlier.path if earlier else None,
+        )
+
+    def _plan_groups(
+        self, rungs: Mapping[int, Rungs], own_indices: tuple[int, ...]
+    ) -> tuple[list[Plan], list[Group]]:
+        """Elements on different rungs of a ladder need a submission each."""
+        by_rungs: dict[Rungs, list[int]] = defaultdict(list)
+        for index in sorted(rungs):
+            by_rungs[rungs[index]].append(index)
+        if own_indices:
+            by_rungs = {Rungs(*map(max, zip(*by_rungs, strict=True))): sorted(rungs)}
+        plans, groups = [self._plan(step) for step in by_rungs], list[Group]()
+        for (step, indices), plan in zip(by_rungs.items(), plans, strict=True):
+            units = len(own_indices) or -(-len(indices) // self.spec.array_pack)
+            groups.append(_group(sum(group.units for group in groups), units, indices, step, plan))
+        return plans, groups
+
+    def _manifest(self, groups: list[Group], size: int, *, is_array: bool) -> Manifest:
+        places, task, plan = self._places, self._around.task, self.plans[0]
+        return Manifest(
+            path=places.folder.path,
+            backend=self._backend.name,
+            name=plan.name,
+            events=places.events,
+            shared=places.shared,
+            directory=self._directory(plan),
+            dag_id=task.dag_id,
+            run_id=task.run_id,
+            task_id=task.task_id,
+            map_index=task.map_index,
+            try_number=task.try_number,
+            deployment=task.deployment,
+            created=int(time.time()),
+            groups=tuple(groups),
+            elements=size,
+            is_array=is_array,
+            pack=self.spec.array_pack,
+            own_indices=plan.own_indices,
+            first_index=plan.first_index,
+            max_array_size=plan.max_array_size,
+            one_batch_at_a_time=bool(self.spec.array_limit),
+            job_queue=plan.resources.job_queue,
+            cluster=plan.cluster,
+            wants_accounting=plan.wants_accounting,
         )
 
     def _task_folder(self, name: str) -> str:
@@ -180,6 +191,7 @@ class Draft:
                 spec.container_options,
                 tuple(self._paths),
                 spec.cloud,
+                self._resumes_own_array,
             )
         )
 
@@ -200,7 +212,8 @@ class Draft:
         script = source or shlex.join(spec.words if self.elements.vary else self.elements.of(0).words)
         env = "".join(f"{name}={value}\n" for name, value in _public_env(spec).items())
         return {
-            "script": mask(script, spec.secrets)[:_SCRIPT_IN_TRACE],
+            # A script saved as Latin-1 runs as it is, but XCom takes only Unicode.
+            "script": mask(script, spec.secrets)[:_SCRIPT_IN_TRACE].encode(errors="replace").decode(),
             "env": env.removesuffix("\n") or None,
             "module": ",".join(spec.modules) or None,
             "container": spec.container,

@@ -37,6 +37,8 @@ class Elements:
         spec: JobSpec,
         placeholders: Placeholders,
         indices: Sequence[int],
+        *,
+        is_array: bool,
     ) -> None:
         self._backend, self._worker, self._spec, self._placeholders = backend, worker, spec, placeholders
         self._on_node = replace(
@@ -54,7 +56,7 @@ class Elements:
         self.indices = indices
         self.variants = (
             {index: self._variant(index) for index in indices}
-            if self.vary and indices
+            if self.vary and is_array
             else {-1: self._variant(None)}
         )
         self.uploads: list[Transfer] = []

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from airflow_hpc_provider.exceptions import StagingFailed
+from airflow_hpc_provider.exceptions import HpcError, StagingFailed
 from airflow_hpc_provider.jobs.backend import FileStream
 from airflow_hpc_provider.staging.transfers import is_url
 
@@ -27,7 +27,10 @@ _COPY_BYTES = 1 << 20
 def _naming(action: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except HpcError:
+        raise
+    except Exception as error:
+        # Each object store's client has errors of its own.
         raise StagingFailed(f"Could not {action}: {error}") from error
 
 
@@ -116,7 +119,7 @@ class WorkerFiles:
                 landings.pop()
         finally:
             for arrival, _ in landings:
-                with suppress(OSError):
+                with suppress(Exception):
                     shutil.rmtree(arrival) if os.path.isdir(arrival) else self._path(arrival).unlink()
 
     def _land(self, arrival: str, target: str) -> None:

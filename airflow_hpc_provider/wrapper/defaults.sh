@@ -11,7 +11,7 @@ enforce_memory=    # Not empty if only the wrapper can hold the job to its memor
 extra_trace=()     # Trace fields, as name=value.
 scratch_root=${TMPDIR:-/tmp}
 always_scratch= # Not empty if the job's folder is no place to compute.
-copy_options=(-a --reflink=auto)
+copy_options=(-a --reflink=auto --remove-destination) # Never write through a link.
 local_logs= # A folder to write the logs in, where the job's folder shows a file only once it is closed.
 
 # A job that got one of these was cut short, even if its script then exits 0.

@@ -19,8 +19,9 @@ match() {
 land() {
   local entry
   if [[ ! -d $1 || ! -d $2 || -L $1 ]]; then
-    mv -fT -- "$1" "$2"
-    return
+    mv -fT -- "$1" "$2" && return
+    # Another element may have put the same folder there just now.
+    [[ -d $1 && -d $2 && ! -L $1 ]] || return 1
   fi
   for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
     if [[ -e $entry || -L $entry ]]; then land "$entry" "$2/${entry##*/}" || return; fi

@@ -32,7 +32,7 @@ write_texts() {
   local folder
   while (($#)); do
     folder=${1%/*}
-    [[ -d $folder || $folder/ == */.hpc/* ]] || mkdir -p -- "$folder" || return
+    [[ -d $folder || $folder/ == */.hpc/* ]] || (umask 077 && mkdir -p -- "$folder") || return
     if [[ ! $2 ]]; then
       : >"$1" || return
     elif ! { printf %s "$2" >"$1.$BASHPID" && mv -f -- "$1.$BASHPID" "$1"; }; then
@@ -96,12 +96,14 @@ are_links() {
 # Unpacks the archive on stdin. $1 is a folder that nobody reads yet. Each further pair is a hidden folder
 # and the folder beside it into which its entries are renamed, once the whole archive has arrived.
 receive_files() {
-  local fresh=$1 pairs=("${@:2}") position entry new
+  local fresh=$1 position entry new
+  # Not local, since the trap runs after this function has returned.
+  pairs=("${@:2}")
   shopt -s nullglob dotglob
   # shellcheck disable=SC2317
   remove_hidden() { for ((position = 0; position < ${#pairs[@]}; position += 2)); do rm -rf -- "${pairs[position]}"; done; }
   trap remove_hidden EXIT
-  mkdir -p -- "$fresh" && tar -xPmf - -b 256 -B --no-same-owner --no-same-permissions --no-overwrite-dir || return
+  tar -xPmf - -b 256 -B --no-same-owner --no-same-permissions --no-overwrite-dir || return
   # The sender makes this file last, so an archive that was cut off between two files is not taken for whole.
   rm -- "$fresh/.hpc-received" || return
   for ((position = 0; position < ${#pairs[@]}; position += 2)); do

@@ -6,6 +6,11 @@
 place() {
   local action=$1 source=$2 target=$3 partial=${3%/*}/.hpc-partial.$token.$unit
   [[ -d ${target%/*}/ ]] || mkdir -p -- "${target%/*}" || return
+  if [[ $action == move* && $source != "$target" && $source -ef $target && ${source%/*}/ -ef ${target%/*}/ &&
+    ${source##*/} == "${target##*/}" ]]; then
+    echo "they are one file under two names, so deleting the source would lose it" >&2
+    return 1
+  fi
   if [[ $source -ef $target && ($action == link || ! -L $target) ]]; then return; fi
   if [[ $action == link ]]; then
     [[ -L $target ]] && rm -f -- "$target"
@@ -130,16 +135,15 @@ enter_scratch() {
 
 # Copies back all but the links to inputs. Whatever the job wrote could be a result.
 leave_scratch() {
-  local entry path complaint failed=
+  local entry results=() position complaint failed=
   shopt -s nullglob dotglob
   for entry in "$run_directory"/*; do
-    path=$directory/${entry##*/}
-    [[ -L $entry && $entry -ef $path ]] && rm -f -- "$entry"
+    [[ -L $entry && $entry -ef $directory/${entry##*/} ]] || results+=("$entry")
   done
   shopt -u nullglob dotglob
-  # Not -p on the folder itself: mktemp made it private.
-  chmod --reference="$directory" -- "$run_directory" 2>/dev/null
-  complaint=$(cp "${copy_options[@]}" -T -- "$run_directory" "$directory" 2>&1) || failed=1
+  for ((position = 0; position < ${#results[@]} && ! failed; position += 500)); do
+    complaint=$(cp "${copy_options[@]}" -- "${results[@]:position:500}" "$directory/" 2>&1) || failed=1
+  done
   remove_scratch
   [[ ! $failed ]] || { problem="could not copy results back from scratch: ${complaint%%$'\n'*}"; return 1; }
 }

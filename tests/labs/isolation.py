@@ -20,6 +20,8 @@ def google_guard(folder):
     return {
         "CLOUDSDK_CONFIG": f"{folder}/gcloud",
         "NO_GCE_CHECK": "true",
+        # Or gcsfs would ask Google about each bucket, even with an emulator set.
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         **dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], closed_port),
     }
 

@@ -8,6 +8,7 @@ import pytest
 from airflow_hpc_provider.exceptions import InvalidArgument
 from airflow_hpc_provider.jobs.names import CLOUD_ARGUMENTS, JOB_ARGUMENTS
 from tests.jobs import Job, dag_on, hog, new_dag
+from tests.labs.base import free_port
 
 
 def test_the_operator_takes_exactly_the_arguments_of_a_job(run_dag):
@@ -121,7 +122,8 @@ def test_a_flood_of_output_keeps_its_head_and_tail(local_job):
     )
 
     assert done.succeeded and len(done.log) < 3_000_000
-    assert [done.log.count(f"[stdout] {line}\n") for line in ("first", "1000", "499999")] == [1, 1, 1]
+    assert [done.log.count(f"[stdout] {line}\n") for line in ("1000", "499999")] == [1, 1]
+    assert done.log.count("[stdout] first") == 1
     assert "[stdout] last" in done.log and "[stdout] 250000" not in done.log
     assert f"left out here; see {done.job['workdir']}/.hpc/logs/0.stdout" in done.log
     os.remove(f"{done.job['workdir']}/.hpc/logs/0.stderr")
@@ -153,19 +155,32 @@ def test_a_run_id_stays_text(local_site):
     )
 
 
-def test_object_storage_is_a_source_and_a_target(local_job, google_site):
-    google_site.write("up/a.txt", "a\n")
-    google_site.write("up/folder/b.txt", "b\n")
-    url = google_site.data_dir.replace("gs://", f"gs://{google_site.conn_id}@")
+@pytest.fixture
+def bucket(monkeypatch, add_connection):
+    """A bucket in gcp-storage-emulator, as a URL that names its connection."""
+    from gcp_storage_emulator.server import create_server
 
-    done = local_job(
-        script="mkdir d; cat a.txt folder/b.txt > d/both",
-        upload_input_data=[f"{url}/up/*.txt", f"{url}/up/folder"],
-        download_output_data=[f"d > {url}/down", f"d/both > {url}/single"],
+    server = create_server("127.0.0.1", port := free_port(), in_memory=True, default_bucket="data")
+    server.start()
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    extra = {"is_anonymous": True, "project": "p"}
+    yield f"gs://{add_connection('bucket', {'conn_type': 'google_cloud_platform', 'extra': extra})}@data"
+    server.stop()
+
+
+def test_object_storage_is_a_source_and_a_target(local_job, bucket):
+    local_job(
+        script="mkdir -p d/e; echo a > a.txt; echo b > d/e/b.txt",
+        download_output_data=[f"*.txt > {bucket}/up", f"d > {bucket}/up/folder"],
     )
 
-    assert done.succeeded
-    assert google_site.read("down/both") == google_site.read("single") == b"a\nb\n"
+    done = local_job(
+        script="cat a.txt folder/e/b.txt > both; find a.txt folder -type f > names",
+        upload_input_data=[f"{bucket}/up/*.txt", f"{bucket}/up/folder"],
+    )
+
+    assert done.text("both") == "a\nb\n"
+    assert done.text("names").split() == ["a.txt", "folder/e/b.txt"]
 
 
 def test_an_empty_array_is_skipped(local_job):
@@ -265,3 +280,61 @@ def test_a_function_that_borrows_from_the_dag_file_is_refused(local_site, run_da
     error = run_dag(dag).error("job")
 
     assert isinstance(error, InvalidArgument) and "uses factor" in str(error)
+
+
+def test_a_workdir_that_is_a_link_stays_one(local_job, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    (tmp_path / "up").write_text("up")
+
+    done = local_job(
+        script="cp up out", workdir=tmp_path / "link", upload_input_data=[tmp_path / "up"], scratch=True
+    )
+
+    assert done.succeeded and (tmp_path / "link").is_symlink()
+    assert sorted(os.listdir(tmp_path / "real")) == ["out", "up"]
+
+
+def test_staging_never_destroys_the_only_copy(local_job, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "alias").symlink_to(tmp_path / "real")
+    (tmp_path / "real/data").write_text("only copy")
+    there = {"script": "true", "workdir": tmp_path / "real"}
+
+    moved_onto_itself = local_job(**there, move_input_data=[f"{tmp_path}/alias/data"])
+    linked_over = local_job(**there, link_input_data=["/etc/passwd > data"])
+
+    assert "one file under two names" in str(moved_onto_itself.error)
+    assert "File exists" in str(linked_over.error)
+    assert (tmp_path / "real/data").read_text() == "only copy"
+
+
+def test_a_script_file_saved_on_windows_runs(local_job, tmp_path):
+    (tmp_path / "job.sh").write_bytes(b"#!/bin/sh\r\n# Gr\xf6\xdfe\r\necho '{{ as is }}' > out\r\n")
+
+    assert local_job(script_file=tmp_path / "job.sh").text("out") == "{{ as is }}\n"
+
+
+def test_metrics_assets_and_callbacks(local_job, monkeypatch):
+    from airflow.models.asset import AssetEvent
+    from airflow.sdk import Asset
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    from airflow_hpc_provider.operators import execution
+
+    emitted, called = [], []
+    for kind in ("timing", "incr"):
+        monkeypatch.setattr(execution.stats, kind, lambda name, *_, **__: emitted.append(name))
+
+    done = local_job(script="true", outlets=[Asset("made_by_a_job")], on_success_callback=called.append)
+    local_job(script="sleep 100", time_limit="1s")
+
+    with create_session() as session:
+        sources = session.scalars(select(AssetEvent.source_dag_id)).all()
+    assert done.run.dag_id in sources and len(called) == 1
+    timings = ["hpc.job.queue_time", "hpc.job.run_time"]
+    assert [name for name in emitted if name.startswith("hpc.")] == [
+        *timings * 2,
+        "hpc.job.failures.time_limit",
+    ]

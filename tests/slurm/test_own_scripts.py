@@ -95,7 +95,9 @@ def test_our_variables_survive_export_none(slurm_job):
 
 def test_a_retry_of_a_scripts_own_array_runs_only_what_failed_in_the_same_folder(slurm_job):
     script = """#!/bin/bash
-#SBATCH --array=2,4,6
+#SBATCH --array=2,4,6 -o result.%a
+cd "$SLURM_SUBMIT_DIR"
+echo "result $SLURM_ARRAY_TASK_ID"
 echo $SLURM_ARRAY_TASK_COUNT >> ran.$SLURM_ARRAY_TASK_ID
 [[ $SLURM_ARRAY_TASK_ID != 4 || $(wc -l < ran.4) == 2 ]]
 """
@@ -104,6 +106,7 @@ echo $SLURM_ARRAY_TASK_COUNT >> ran.$SLURM_ARRAY_TASK_ID
 
     assert done.succeeded
     assert [done.text(f"ran.{index}") for index in (2, 4, 6)] == ["3\n", "3\n3\n", "3\n"]
+    assert [done.text(f"result.{index}") for index in (2, 4)] == ["result 2\n", "result 4\n"]
     assert "element 4 of job" in str(done.run.errors("job")[0])
 
 

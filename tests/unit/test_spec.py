@@ -34,7 +34,7 @@ def test_a_bad_argument_is_named(arguments, words):
         parse_spec({"script": "true", **arguments}, {})
 
 
-@pytest.mark.parametrize("saved", ["\ufeff#!/bin/sh\r\nls\r\n", "#!/bin/sh\rls\r", "\n  #!/bin/sh\nls\n"])
+@pytest.mark.parametrize("saved", ["\ufeff#!/bin/sh\r\nls\r\n", "#!/bin/sh\rls\r", "\n  #!/bin/sh\n  ls\n  "])
 def test_a_script_reads_the_same_however_it_was_saved(saved):
     assert parse_spec({"script": saved}, {}).script == "#!/bin/sh\nls\n"
 

@@ -3,6 +3,7 @@ job_id=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$job_id}}
 array_index=$SLURM_ARRAY_TASK_ID
 node=${SLURMD_NODENAME:-$node}
 ((${SLURM_JOB_NUM_NODES:-1} > 1 || ${SLURM_HET_SIZE:-1} > 1)) && other_nodes=1
+truncate_logs=
 extra_trace=("queue=$SLURM_JOB_PARTITION")
 granted_cpus=$SLURM_CPUS_PER_TASK
 granted_memory_mb=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-1}))
@@ -26,6 +27,8 @@ still_running() {
 resolve_log() {
   REPLY=$(readlink "/proc/$$/fd/$1")
   [[ $REPLY == /* ]] || REPLY=$2
+  # When part of an array runs again SLURM is told to append, so that the other part keeps its logs.
+  if [[ $truncate_logs && $2 =~ %[0-9]*a ]]; then : >"$REPLY"; fi
 }
 
 owns_cgroup() { [[ $1 == */step_batch* ]]; }

@@ -32,6 +32,8 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
     if request.workdir:
         given.append(option("chdir", request.workdir))
     given = _winners(given)
+    if request.resources.gpus:
+        given = _with_other_gres(given, [*_raw_options(request.defaults), *directives.options])
     above_directives = {o.family for o in given} | _DROPPED
     own = [o for o in directives.options if o.family not in above_directives]
     taken = above_directives | {o.family for o in own}
@@ -44,6 +46,9 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
         raise InvalidArgument("The job has both array= and its own --array; keep one.")
 
     ours = _our_options(request, values)
+    truncates_logs = request.resumes_own_array and values.get("open-mode") != "append"
+    if truncates_logs:
+        ours.append(option("open-mode", "append"))
     words = ["sbatch", "--parsable", *(word for o in (*command_line, *ours) for word in o.words)]
     if directives.is_heterogeneous:
         # On the command line they would apply to the last component.
@@ -61,7 +66,7 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
         name=values.get("job-name", request.name),
         submission=f"unset {' '.join(unset)}\n{_log_folders(values)}{join(words)}{array}\n",
         resources=resources,
-        adapter=wrapper.source("adapters/slurm.sh"),
+        adapter=wrapper.source("adapters/slurm.sh") + "truncate_logs=1\n" * truncates_logs,
         directives=lines,
         directory=values.get("chdir"),
         stdout=values.get("output"),
@@ -106,6 +111,13 @@ def _winners(options: list[Option]) -> list[Option]:
     """The last of each family of rivals. sbatch lets the last of a repeated option win by itself."""
     last = {o.family: o for o in options}
     return [o for o in options if o.family not in {"mem", "gpus"} or o is last[o.family]]
+
+
+def _with_other_gres(given: list[Option], lower: list[Option]) -> list[Option]:
+    """sbatch keeps only the last --gres, and ours should replace no more than its GPUs."""
+    *earlier, ours = (o for o in (*lower, *given) if o.name == "gres")
+    others = [part for o in earlier[-1:] for part in o.value.split(",") if part.partition(":")[0] != "gpu"]
+    return [option("gres", ",".join([o.value, *others])) if o is ours else o for o in given]
 
 
 def _our_options(request: Request, values: Mapping[str, str]) -> list[Option]:

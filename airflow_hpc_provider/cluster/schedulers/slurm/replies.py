@@ -173,10 +173,10 @@ def _usage(record: dict[str, str], steps: list[dict[str, str]]) -> dict[str, int
     sampled = [step for step in steps if (_number(step.get("ElapsedRaw", "")) or 0) > _SAMPLING_SECONDS]
     if sampled:
         # The totals over all tasks; MaxRSS would be that of the largest task alone.
-        usage["peak_rss"] = max(_tres(step["TRESUsageInTot"], "mem") for step in sampled) or None
-        usage["peak_vmem"] = max(_tres(step["TRESUsageInTot"], "vmem") for step in sampled) or None
-        usage["rchar"] = sum(_tres(step["TRESUsageInTot"], "fs/disk") for step in steps) or None
-        usage["wchar"] = sum(_tres(step["TRESUsageOutTot"], "fs/disk") for step in steps) or None
+        usage["peak_rss"] = max(_tres(step.get("TRESUsageInTot", ""), "mem") for step in sampled) or None
+        usage["peak_vmem"] = max(_tres(step.get("TRESUsageInTot", ""), "vmem") for step in sampled) or None
+        usage["rchar"] = sum(_tres(step.get("TRESUsageInTot", ""), "fs/disk") for step in steps) or None
+        usage["wchar"] = sum(_tres(step.get("TRESUsageOutTot", ""), "fs/disk") for step in steps) or None
     return usage
 
 
