@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Without the google extra, which is 1.3 GB.
 DEMO_VENV ?= .venv-demo
+BENCH_VENV ?= .venv-bench
 LOCK := requirements-dev.lock
 # The tests mostly wait, so more workers than cores pays.
 WORKERS ?= 3
@@ -36,8 +37,8 @@ lint: venv ## Run ruff, mypy and ShellCheck
 soak: venv services ## Run many jobs while things break
 	$(AS_ROOT) $(VENV)/bin/python -m tests.faults.soak $(ARGS)
 
-bench: venv services ## Measure latency and load
-	$(AS_ROOT) $(VENV)/bin/python -m benchmarks $(ARGS)
+bench: $(BENCH_VENV)/peers services ## Measure us beside the peers; ARGS names some measures
+	$(AS_ROOT) $(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
 lock: $(VENV)/bin/uv ## Lock what setup.cfg asks for; ARGS=--upgrade takes the newest versions
 	$(VENV)/bin/uv pip compile setup.cfg --quiet --extra=dev --extra=google --universal --python-version=3.11 \
@@ -48,12 +49,17 @@ venv: $(VENV)/installed
 services:
 	@scripts/install-debian-packages.sh
 
-$(VENV)/bin/uv $(DEMO_VENV)/bin/uv: %/bin/uv:
+$(BENCH_VENV)/peers: benchmarks/requirements.txt $(BENCH_VENV)/installed
+	$(BENCH_VENV)/bin/uv pip install --quiet --python=$(BENCH_VENV)/bin/python --constraint=$(LOCK) -r $<
+	@touch $@
+
+$(VENV)/bin/uv $(DEMO_VENV)/bin/uv $(BENCH_VENV)/bin/uv: %/bin/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --constraint=$(LOCK) uv
 
 $(VENV)/installed: EXTRAS := [dev,google]
-$(VENV)/installed $(DEMO_VENV)/installed: %/installed: setup.cfg $(LOCK) | %/bin/uv
+$(BENCH_VENV)/installed: EXTRAS := [dev]
+$(VENV)/installed $(DEMO_VENV)/installed $(BENCH_VENV)/installed: %/installed: setup.cfg $(LOCK) | %/bin/uv
 	$*/bin/uv pip install --quiet --python=$*/bin/python --constraint=$(LOCK) --editable '.$(EXTRAS)'
 	@touch $@

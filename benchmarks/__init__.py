@@ -1,0 +1,1 @@
+"""Measurements beside the peers, on a real SLURM. Run them with ``make bench``."""
