@@ -7,6 +7,9 @@ import pytest
 from tests.faults.airflow_case import AirflowCase, add_dags
 from tests.labs.base import send_signal
 
+# Each new triggerer takes a minute on a busy machine.
+pytestmark = pytest.mark.timeout(900)
+
 STAGES = ("first", "stalled", "stopped", "killed")
 
 

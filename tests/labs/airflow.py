@@ -182,6 +182,8 @@ class AirflowLab(Lab):
         self._spawn_component("dag-processor", "dag-processor")
         triggerer = self._spawn_triggerer()
         self.wait_for_daemon("api-server", server, self._health)
+        # The workers' API is built at its first request, which can take longer than they wait.
+        self._client.get("/execution/health", timeout=300)
         self.token = self.login(self.user)
         self._client.headers["Authorization"] = f"Bearer {self.token}"
         for name in ("scheduler", "dag-processor"):
