@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -31,6 +32,8 @@ _CANCEL_SECONDS = 60
 
 # The event loop holds its tasks only weakly.
 _cancellations: set[asyncio.Task[None]] = set()
+# When a trigger comes back to a triggerer that has run it before, Airflow empties the log written there.
+_shown_before_this_process: dict[tuple[str, int], str | None] = {}
 
 
 class _ConnectedTrigger(BaseTrigger):
@@ -39,7 +42,7 @@ class _ConnectedTrigger(BaseTrigger):
     def __init__(
         self, hpc_conn_id: str | None, impersonation_chain: str | Sequence[str] | None, deadline: float | None
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.hpc_conn_id = hpc_conn_id
         self.impersonation_chain = impersonation_chain
         self.deadline = deadline
@@ -123,7 +126,12 @@ class HpcTrigger(_ConnectedTrigger):
         return self._serialize(manifest=self.manifest, task=self.task_key)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield TriggerEvent(await self.follow())
+        event = await self.follow()
+        _shown_before_this_process.pop(self._log_key(Manifest.from_json(self.manifest)), None)
+        yield TriggerEvent(event)
+
+    def _log_key(self, manifest: Manifest) -> tuple[str, int]:
+        return manifest.folder.token, self.task_key["try_number"]
 
     async def follow(self) -> dict[str, Any]:
         log, manifest = TaskLog(self.log.log), Manifest.from_json(self.manifest)
@@ -133,7 +141,12 @@ class HpcTrigger(_ConnectedTrigger):
             LiveXCom(self.task_key, manifest, self.hpc_conn_id, watcher) as xcom,
         ):
             follower = Follower(
-                watcher, manifest, log, show_output_in_try=self.task_key["try_number"], on_change=xcom.update
+                watcher,
+                manifest,
+                log,
+                show_output_in_try=self.task_key["try_number"],
+                on_change=xcom.update,
+                rewind=partial(_shown_before_this_process.setdefault, self._log_key(manifest)),
             )
             following = asyncio.create_task(follower.run())
             try:
@@ -156,6 +169,7 @@ class HpcTrigger(_ConnectedTrigger):
 
     async def on_kill(self) -> None:
         manifest = Manifest.from_json(self.manifest)
+        _shown_before_this_process.pop(self._log_key(manifest), None)
         await self._cancel_now(
             lambda watcher, log: Follower(watcher, manifest, log).cancel(), f"the job in {manifest.path}"
         )

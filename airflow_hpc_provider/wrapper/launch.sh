@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The payload's subshell. The user's variables arrive here, so ours all start with hpc_.
 
-hpc_stage() { echo "stage $*" >&"$hpc_notes"; }
+hpc_stage() { echo "s $*" >&"$hpc_notes"; }
 
 hpc_load_modules() {
   local hpc_file hpc_module hpc_loaded
@@ -68,20 +68,22 @@ hpc_choose_runtime() {
 }
 
 hpc_exec() {
-  if ((${#hpc_timer[@]})); then
+  ((${#hpc_timer[@]})) || exec -- "$@" {hpc_notes}>&-
+  if ((${#hpc_signal_restorer[@]})); then
     trap '' "${hpc_signals[@]}"
     # env would take a first word with "=" in it for a variable.
     [[ $1 == *=* ]] && set -- bash -c 'exec "$@"' bash "$@"
-    exec "${hpc_timer[@]}" "$@"
   fi
-  exec -- "$@" {hpc_notes}>&-
+  exec "${hpc_timer[@]}" "$@"
 }
 
 hpc_launch() {
   local hpc_status hpc_runtime=()
-  hpc_stage "reading env"
-  # shellcheck disable=SC1091
-  if ((${#hpc_env_names[@]})); then source "$hpc_control/env" || exit; fi
+  if ((${#hpc_env_names[@]})); then
+    hpc_stage "reading env"
+    # shellcheck disable=SC1091
+    source "$hpc_control/env" || exit
+  fi
   ((${#hpc_modules[@]})) && hpc_load_modules
   if [[ $hpc_pre_exec ]]; then hpc_run_lines pre_exec; fi
   [[ $hpc_container ]] && hpc_choose_runtime

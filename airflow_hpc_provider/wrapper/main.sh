@@ -3,7 +3,7 @@
 
 forwarded_signals=("${fatal_signals[@]}" USR1 USR2 ALRM URG)
 hpc_signals=("${forwarded_signals[@]}")
-hpc_timer=() cgroup_files=() leftovers=() log_files=()
+hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=()
 signal='' fatal='' requeued='' payload='' last_marker='' run_directory='' item=''
 declare -A staged=()
 
@@ -93,10 +93,8 @@ run_payload() {
   set -m
   (
     exec {from_monitor}<&- {to_monitor}>&-
-    hpc_stage "opening the logs"
-    exec >>"${log_files[0]}" 2>>"${log_files[1]}" || exit
-    hpc_stage "entering its folder"
-    cd -- "$run_directory" || exit
+    exec >>"${log_files[0]}" 2>>"${log_files[1]}" || { hpc_stage "opening the logs" && exit 1; }
+    cd -- "$run_directory" || { hpc_stage "entering its folder" && exit 1; }
     export HPC_WORKDIR=$run_directory HPC_SHARED=$shared HPC_CPUS=${cpus:-${granted_cpus:-1}}
     export HPC_MEMORY_MB=${memory_mb:-${granted_memory_mb:-$((total_memory_kb / 1024))}}
     [[ $cpus ]] && export OMP_NUM_THREADS=$cpus

@@ -84,6 +84,7 @@ monitor() {
         mark_again output
       fi
     done
+    ((rss_kb)) || { echo "$pid" && continue; }
     echo "$pid $rss_kb $peak_kb $vmem_kb $peak_vmem_kb $saw_steps $over_limit"
   done
 } 2>/dev/null
@@ -107,13 +108,15 @@ find_cgroup() {
 start_measuring() {
   local text
   find_cgroup
-  # The payload's subshell and GNU time leave notes in this pipe.
+  # The payload's subshell (s) and GNU time (t) leave notes here. They are brief, as bash reads a pipe by bytes.
   exec {hpc_notes}<> <(:)
   coproc monitor_pipes { monitor; }
   exec {from_monitor}<&"${monitor_pipes[0]}" {to_monitor}>&"${monitor_pipes[1]}"
   # GNU time must sit out every signal, so it is used only where env can give them back to the payload.
-  if [[ -x /usr/bin/time ]] && /usr/bin/time -f %M /usr/bin/env --default-signal true &>/dev/null; then
-    hpc_timer=(/usr/bin/time -o "/dev/fd/$hpc_notes" -f 'time %M %w %c' /usr/bin/env --default-signal --)
+  # Any signal ends a pack, whose short elements are spared that extra program.
+  ((${#elements[@]} > 1)) || hpc_signal_restorer=(/usr/bin/env --default-signal --)
+  if [[ -x /usr/bin/time ]] && /usr/bin/time -f %M "${hpc_signal_restorer[@]}" true &>/dev/null; then
+    hpc_timer=(/usr/bin/time -o "/dev/fd/$hpc_notes" -f 't %M %w %c' -- "${hpc_signal_restorer[@]}")
   fi
   read -r _ total_memory_kb _ </proc/meminfo
   IFS= read -rd '' -n 1000 text </proc/cpuinfo
@@ -123,8 +126,8 @@ start_measuring() {
 # Sets counters to: CPU ticks of reaped children, six I/O counts, memory kills and memory in use.
 read_counters() {
   local text words
-  counters=()
-  read -r text </proc/$$/stat && read -ra words <<<"${text##*) }" && counters[0]=$((words[13] + words[14]))
+  counters=('' '' '' '' '' '' '' '' '')
+  read -ra words </proc/$$/stat && counters[0]=$((words[15] + words[16]))
   words=()
   IFS=$'\n: ' read -rd '' -a words </proc/$$/io
   [[ ${words[11]} ]] && counters[1]=${words[1]} counters[2]=${words[3]} counters[3]=${words[5]} \
@@ -137,9 +140,7 @@ read_counters() {
 
 begin_measurement() {
   read_counters
-  before=()
-  local position
-  for position in "${!counters[@]}"; do before[position]=${counters[position]}; done
+  before=("${counters[@]}")
   set_now
   started=$now
 }
@@ -160,7 +161,7 @@ end_measurement() {
   fields+=("start=$started" "realtime=$((now - started))")
   read_counters
   for position in "${!before[@]}"; do
-    [[ ${counters[position]} ]] || continue
+    [[ ${counters[position]} && ${before[position]} ]] || continue
     used[position]=$((counters[position] - before[position]))
     [[ ${names[position]} ]] && fields+=("${names[position]}=${used[position]}")
   done
@@ -170,8 +171,8 @@ end_measurement() {
   echo $'\nend' >&"$hpc_notes"
   while read -ra note -u "$hpc_notes" && [[ ${note[0]} != end ]]; do
     case ${note[0]} in
-      time) fields+=("time_peak_kb=${note[1]}" "vol_ctxt=${note[2]}" "inv_ctxt=${note[3]}") ;;
-      stage) stage=${note[*]:1} ;;
+      t) fields+=("time_peak_kb=${note[1]}" "vol_ctxt=${note[2]}" "inv_ctxt=${note[3]}") ;;
+      s) stage=${note[*]:1} ;;
     esac
   done
 
