@@ -13,6 +13,9 @@ from airflow_hpc_provider.trace import read_trace
 from tests.labs.airflow_run import Run
 from tests.labs.base import wait_until
 
+# The first test would otherwise pay for starting SLURM and Airflow, which have deadlines of their own.
+pytestmark = pytest.mark.timeout(300, func_only=True)
+
 DAG = """
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG
@@ -45,6 +48,10 @@ def run(airflow_lab, slurm_site):
     airflow_lab.add_connection(slurm_site.conn_id, slurm_site.connection)
     run = airflow_lab.trigger(airflow_lab.add_dag(DAG))
     run.wait()
+    assert [run.task_state("align", index) for index in (0, 1)] == ["success"] * 2, run.log(
+        "align", map_index=0
+    )
+    assert run.xcom("call", "job_details")["progress"]["failed"] == 1, run.log("call")
     return run
 
 
@@ -73,8 +80,8 @@ def get(run, route, token=None, **query):
 def test_the_run_tab_shows_every_try_and_leads_to_each_job(run, page, visit, slurm_site):
     logins = slurm_site.lab.ssh.logins()
     page.add_init_script("localStorage.setItem('timezone', '\"UTC\"')")
-    tab = visit(run, "")
-    page.get_by_role("link", name="HPC").click()
+    tab = visit(run, "/plugin/hpc-jobs")
+    expect(page.get_by_role("link", name="HPC")).to_be_visible()
     expect(tab.locator("#job-count")).to_contain_text("4 completed 2 failed")
     expect(tab.locator("#timeline .ytick")).to_have_count(6)
     expect(tab.locator("#tasks tr", has_text="align")).to_contain_text('memory="256M", time_limit="5m"')
