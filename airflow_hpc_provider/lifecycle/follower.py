@@ -41,7 +41,9 @@ class Follower:
         show_output_in_try: int | None = None,
         on_change: Callable[[Status], None] = lambda _: None,
         ask_at_once: bool = False,
+        rewind: Callable[[str | None], str | None] = lambda shown: shown,
     ) -> None:
+        """``rewind`` is given the record of the output already shown, and may return an earlier one."""
         self._watcher, self._manifest, self._log = watcher, manifest, log
         self._session = session = watcher.session
         self._folder = manifest.folder
@@ -57,7 +59,7 @@ class Follower:
         self._submission: asyncio.Task[None] | None = None
         self._batch_ended = asyncio.Event()
         self._cancelled = False
-        self._ask_at_once = ask_at_once
+        self._ask_at_once, self._rewind = ask_at_once, rewind
         self._queries_asked = 0
         self._has_heard_from_scheduler = False
         self.seen_live = asyncio.Event()
@@ -75,7 +77,7 @@ class Follower:
             )
             self._log.secrets = tuple(json.loads(secrets or "[]"))
             if self._output:
-                self._output.restore(shown)
+                self._output.restore(self._rewind(shown))
             if outcome:
                 return await self._replay(Outcome.from_json(outcome))
             self._restart_submission()

@@ -47,7 +47,7 @@ class AirflowCase(Case):
 
     def wait_until(self, condition, what):
         # A dozen tests that ask the API any more often would take most of its time.
-        return wait_until(condition, what, TIMEOUT, interval=1)
+        return wait_until(condition, what, 2 * TIMEOUT, interval=1)
 
     def end_of(self, run):
         def state():

@@ -169,6 +169,15 @@ class Job:
     def release(self):
         self._case.site.write(f"{self.manifest.shared}/go", "")
 
+    def start_again(self):
+        """SLURM holds a requeued job back for two minutes."""
+        run = self._case.lab.run
+        self.wait_until(
+            lambda: "PENDING" in run("squeue", "-h", "-j", self.job_id, "-o", "%T"), "the requeue"
+        )
+        self.wait_for_log("is pending")
+        run("scontrol", "update", f"JobId={self.job_id}", "StartTime=now")
+
     def notes(self, kind):
         """The names of the files ``<kind>.*`` that payloads have left in the shared folder."""
         [names] = self._case.backend.list_folders([self.manifest.shared])

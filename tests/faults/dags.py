@@ -77,10 +77,12 @@ with DAG("faults_on_worker"):
     SlurmOperator(**JOB, **RETRY, deferrable=False)
 
 with DAG("faults_task_timeout"):
-    SlurmOperator(**JOB, execution_timeout=timedelta(seconds=20), priority_weight=100)
+    SlurmOperator(**JOB, execution_timeout=timedelta(seconds=30), priority_weight=100)
 
 with DAG("faults_run_timeout", dagrun_timeout=timedelta(hours=1)):
     SlurmOperator(**JOB)
 
 with DAG("faults_fifty"):
-    SlurmOperator.partial(**JOB, partition="parked").expand(tag=[str(number) for number in range(50)])
+    SlurmOperator.partial(**JOB, partition="parked", priority_weight=0).expand(
+        tag=[str(number) for number in range(50)]
+    )

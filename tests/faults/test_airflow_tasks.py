@@ -1,4 +1,4 @@
-"""Killing, marking, clearing and timing out tasks, on the full Airflow and the real SLURM."""
+"""Sharing, killing, marking, clearing and timing out, on the full Airflow and the real SLURM."""
 
 from functools import partial
 
@@ -7,6 +7,9 @@ import sqlalchemy
 
 from tests.faults.airflow_case import AirflowCase, add_dags
 from tests.faults.case import AWAIT_RELEASE
+
+# The tests share four worker slots, so on a busy machine the first can wait for all the others.
+pytestmark = pytest.mark.timeout(900)
 
 CHATTY = f"echo started\n{AWAIT_RELEASE}"
 
@@ -38,6 +41,35 @@ def test_a_connection_that_goes_silent_is_replaced(case):
     relay.silence()
     case.release()
     assert (case.end_of(run), case.runs, run.task("job")["try_number"]) == ("success", 1, 1)
+
+
+def test_fifty_jobs_share_one_connection_and_one_query_and_are_cancelled_together(case):
+    def all_logs_say(text):
+        return all(text in run.log("job", 1, index) for index in range(50))
+
+    relay = case.relay()
+    # While there is a ration, a query is answered only if it takes the one ticket.
+    case.shim(
+        "squeue",
+        """[[ -e $here/ration ]] && ! rm $here/ticket && echo >>$here/refused && exit 1
+        exec /usr/bin/squeue "$@"
+        """,
+    )
+    run = case.trigger("fifty")
+    case.wait_until(lambda: all_logs_say("is pending"), "fifty waiting jobs")
+    assert relay.connections == 51, "one for each worker, one for the triggerer"
+
+    (case.folder / "ration").touch()
+    case.wait_until(lambda: case.count("refused"), "the ration to begin")
+    jobs = case.live_jobs()
+    case.lab.run("scontrol", "hold", ",".join(jobs))
+    (case.folder / "ticket").touch()
+    case.wait_until(lambda: all_logs_say("is held"), "one query to tell all fifty")
+    (case.folder / "ration").unlink()
+
+    run.mark(None, "failed")
+    case.wait_until_cancelled()
+    assert (len(jobs), relay.connections) == (50, 51)
 
 
 def test_output_and_state_show_while_the_job_runs_and_resuming_needs_no_login(case):

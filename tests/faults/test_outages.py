@@ -9,6 +9,8 @@ from tests.faults.soak import Soak
 
 pytestmark = pytest.mark.xdist_group("faults")
 
+ENDS_WHEN_RERUN = f"[[ $SLURM_RESTART_COUNT ]] && exit 0\n{AWAIT_RELEASE}"
+
 
 @pytest.fixture
 def alone(slurm_site):
@@ -19,7 +21,7 @@ def alone(slurm_site):
 def trigger_of(case, job):
     from airflow_hpc_provider.triggers.hpc import HpcTrigger
 
-    return HpcTrigger(hpc_conn_id=case.name, manifest=job.manifest.to_json(), task={})
+    return HpcTrigger(hpc_conn_id=case.name, manifest=job.manifest.to_json(), task={"try_number": 1})
 
 
 def test_an_outage_of_sshd_the_controller_and_accounting_fails_no_job_and_loses_no_kill(
@@ -42,9 +44,9 @@ def test_an_outage_of_sshd_the_controller_and_accounting_fails_no_job_and_loses_
     alone.callback(lab.start_accounting)
     lab.stop_accounting()
     lab.stop_controller()
+    healthy.wait_for_log("Waiting for an answer")
     lab.ssh.stop()
     try:
-        healthy.wait_for_log("Waiting for an answer")
         with pytest.raises(TimeoutError):
             alone.triggerer.start(asyncio.wait_for(trigger_of(alone, doomed).on_kill(), 0.5)).result()
         healthy.release()
@@ -65,19 +67,25 @@ def test_an_outage_of_sshd_the_controller_and_accounting_fails_no_job_and_loses_
 
 def test_a_node_fails(alone):
     lab, node = alone.lab, alone.lab.nodes[1]
-    rerun = f"[[ $SLURM_RESTART_COUNT ]] && exit 0\n{AWAIT_RELEASE}"
-    requeued = alone.job(rerun, options=f"-w {node}").launch()
+    requeued = alone.job(ENDS_WHEN_RERUN, options=f"-w {node}").launch()
     lost = alone.job(AWAIT_RELEASE, options=f"-w {node} --no-requeue").launch()
     for job in (requeued, lost):
         job.wait_for_runs().watch()
     try:
         lab.stop_node(node)
         assert lost.state() == "node_failure"
-        requeued.wait_for_log("is pending")
     finally:
         lab.start_node(node)
-    lab.run("scontrol", "update", f"JobId={requeued.job_id}", "StartTime=now")
+    requeued.start_again()
     assert (requeued.state(), requeued.runs, requeued.job_ids()) == ("completed", 2, {requeued.job_id})
+
+
+def test_a_preempted_job_is_followed_through_its_requeue(alone):
+    job = alone.job(ENDS_WHEN_RERUN, job_queue="preemptible").launch().wait_for_runs()
+    job.watch()
+    alone.lab.preempt(job.job_id)
+    job.start_again()
+    assert (job.state(), job.runs, job.job_ids()) == ("completed", 2, {job.job_id})
 
 
 def test_a_short_soak(alone):

@@ -32,35 +32,21 @@ def accounting_row(job_id, state, name, submitted):
     return f"{job_id}|{state}|0:0|{submitted}|{submitted}|{submitted}|someone|main|n1|1|00:00:01|||{name}"
 
 
-def start_again(case, job):
-    """SLURM holds a requeued job back for two minutes."""
-
-    def is_pending():
-        return case.lab.run("squeue", "-h", "-j", job.job_id, "-o", "%T").strip() == "PENDING"
-
-    job.wait_until(is_pending, "the requeue")
-    job.wait_for_log("is pending")
-    job.wait_for_queries()
-    case.lab.run("scontrol", "update", f"JobId={job.job_id}", "StartTime=now")
-
-
-@pytest.mark.parametrize("by", ["an administrator", "preemption", "the script"])
-def test_a_requeue_is_followed_under_the_same_id(case, by):
+@pytest.mark.parametrize("by_itself", [False, True])
+def test_a_requeue_is_followed_under_the_same_id(case, by_itself):
+    """Either way, the interrupted run exits with 0."""
     case.count_queries()
-    first_run = (
-        "scontrol requeue $SLURM_JOB_ID" if by == "the script" else "trap 'exit 0' TERM; sleep 600 & wait"
-    )
-    script = (
-        f'echo "run ${{SLURM_RESTART_COUNT:-0}}"; [[ $SLURM_RESTART_COUNT ]] && exit 0\n{first_run}\nexit 0'
-    )
-    job = case.job(script, job_queue="preemptible" if by == "preemption" else "main").launch()
+    interrupted = "scontrol requeue $SLURM_JOB_ID" if by_itself else "sleep 600 & wait"
+    job = case.job(
+        f"""trap 'exit 0' TERM; echo "run ${{SLURM_RESTART_COUNT:-0}}"
+        [[ $SLURM_RESTART_COUNT ]] || {{ {interrupted}; }}"""
+    ).launch()
     job.watch()
     job.wait_for_log("[stdout] run 0")
-    if by == "an administrator":
+    if not by_itself:
         case.lab.run("scontrol", "requeue", job.job_id)
-    elif by == "preemption":
-        case.lab.preempt(job.job_id)
-    start_again(case, job)
+    job.wait_for_queries()
+    job.start_again()
     assert job.state() == "completed"
     assert (job.runs, job.job_ids()) == (2, {job.job_id})
     assert [job.log.count(text) for text in ("[stdout] run 0", "[stdout] run 1", "after a requeue")] == [
