@@ -34,6 +34,40 @@ try_place() {
   return 1
 }
 
+# Files that keep their names and go to new places in one folder are queued, and placed by one command.
+queue_place() {
+  if [[ $1 != "$queued_action" || ${3%/*} != "$queued_folder" ]] || ((${#queued[@]} == 500)); then
+    place_queued || return
+  fi
+  if [[ ${2##*/} != "${3##*/}" || -e $3 || -L $3 ]]; then
+    try_place "$@"
+  else
+    queued_action=$1 queued_folder=${3%/*} queued+=("$2")
+  fi
+}
+
+place_together() {
+  local partial=$queued_folder/.hpc-partial.$token.$unit copy=("${copy_options[@]}") status
+  [[ -d $queued_folder/ ]] || mkdir -p -- "$queued_folder" || return
+  [[ $queued_action == link ]] && { ln -s -- "$@" "$queued_folder/"; return; }
+  [[ $queued_action == move-out ]] && copy=(-al)
+  mkdir -- "$partial" && cp "${copy[@]}" -L -- "$@" "$partial/" && set -- "${@##*/}" &&
+    (cd -- "$partial" && mv -f -- "$@" ../)
+  status=$?
+  rm -rf -- "$partial"
+  return "$status"
+} 2>/dev/null
+
+# If that one command fails, they go one by one, which tells which file is at fault.
+place_queued() {
+  local sources=("${queued[@]}") source
+  queued=()
+  ((${#sources[@]} > 1)) && place_together "${sources[@]}" && return
+  for source in "${sources[@]}"; do
+    try_place "$queued_action" "$source" "$queued_folder/${source##*/}" || return
+  done
+}
+
 # NFS may remember that a file was missing until its folder is listed.
 await_file() {
   local deadline=$((SECONDS + file_delay))
@@ -48,7 +82,7 @@ await_file() {
 # inputs holds triples: action, source, target. Relative paths are in the folder that the payload runs in.
 stage_in() {
   local position action source target
-  staged=()
+  staged=() queued=()
   for ((position = 0; position < ${#inputs[@]}; position += 3)); do
     action=${inputs[position]} source=${inputs[position + 1]} target=${inputs[position + 2]}
     [[ $source == /* ]] || source=$directory/$source
@@ -60,8 +94,9 @@ stage_in() {
     # After a requeue, the payload may have changed its copy.
     [[ $requeued && -e $target ]] && continue
     await_file "$source" || { problem="input $source does not exist on node $node"; return 1; }
-    try_place "$action" "$source" "$target" || return
+    queue_place "$action" "$source" "$target" || return
   done
+  place_queued
 }
 
 # A staged input, or something in a folder that is one.
@@ -100,10 +135,11 @@ stage_out() {
           return 1
         fi
         taken[$goal]=$path
-        try_place "$action" "$path" "$goal" || return
+        queue_place "$action" "$path" "$goal" || return
       fi
       fields+=("file=$((position / 4)):$path")
     done
+    place_queued || return
     [[ $found || $flags == *o* || $1 ]] && continue
     problem="output $source was not found in $directory; if it is optional, end its name with '?'"
     return 1

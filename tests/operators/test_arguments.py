@@ -295,6 +295,23 @@ def test_a_workdir_that_is_a_link_stays_one(local_job, tmp_path):
     assert sorted(os.listdir(tmp_path / "real")) == ["out", "up"]
 
 
+def test_many_files_are_staged_together(local_job, tmp_path):
+    names = sorted(["-n", "a & b", *map(str, range(600))])
+    (tmp_path / "in").mkdir()
+    for name in names:
+        (tmp_path / "in" / name).write_text(name)
+
+    done = local_job(
+        script="mkdir out; cp -- linked/* out; diff -r linked copied",
+        link_input_data=[f"{tmp_path}/in/* > linked"],
+        copy_input_data=[f"{tmp_path}/in/* > copied"],
+        move_output_data=[f"out/* > {tmp_path}/out"],
+    )
+
+    assert done.succeeded and os.listdir(f"{done.job['workdir']}/out") == []
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {n: n for n in names}
+
+
 def test_staging_never_destroys_the_only_copy(local_job, tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "alias").symlink_to(tmp_path / "real")
