@@ -12,7 +12,10 @@ with DAG(
     split = HpcOperator(
         task_id="split",
         upload_input_data=["data/cluster_notes.txt > text.txt"],
-        script="tr -cs 'A-Za-z' '\\n' < text.txt | tr 'A-Z' 'a-z' | grep . > words.txt; split -n l/4 words.txt part_",
+        script="""
+            grep -o '[A-Za-z][A-Za-z]*' text.txt | tr A-Z a-z > words.txt
+            split -n l/4 words.txt part_
+        """,
         outputs={"parts": "part_*"},
         memory="200M",
         time_limit="5m",
@@ -30,7 +33,8 @@ with DAG(
         task_id="top",
         link_input_data=["$SHARED/counts"],
         script="""
-            awk '{ n[$2] += $1 } END { for (word in n) print n[word], word }' counts/* | sort -k1,1nr -k2 > all.txt
+            awk '{ n[$2] += $1 } END { for (word in n) print n[word], word }' counts/* |
+                sort -k1,1nr -k2 > all.txt
             head -5 all.txt | tee top.txt
         """,
         outputs={"top": "top.txt"},
