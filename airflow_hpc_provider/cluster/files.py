@@ -173,7 +173,7 @@ class ClusterFiles(Backend):
             send_archive(process, chain([first] if first else [], files, [receipt]))
 
     def get(self, sources: Sequence[str]) -> Iterator[tuple[int, FileStream]]:
-        tar = "tar -cPhf - -b 256 --format=gnu --hard-dereference --no-unquote --null -T -"
+        tar = "tar -cPhf - -b 256 --format=gnu --hard-dereference --exclude=.hpc --no-unquote --null -T -"
         with closing(self._start(f"printf '%s\\0' {join(sources)} | {tar}")) as process:
             yield from receive_archive(process, sources)
 

@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -94,7 +94,6 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
             "line": line,
             "file": os.path.basename(function.__code__.co_filename),
             "serializer": self.serializer,
-            "is_array": getattr(self, "array", None) is not None,
             **arguments,
         }
         try:
@@ -105,7 +104,7 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
             ) from error
         program = files(__package__).joinpath("remote.py").read_bytes()
         python = (self.python,) if isinstance(self.python, str) else tuple(self.python)
-        texts = ("".join(lines), json.dumps(arguments, default=str, ensure_ascii=False, skipkeys=True))
+        texts = ("".join(lines), *_texts_in(arguments))
         return Function(
             (*python, "-u"), "".join(lines), {"function.py": program, "call.pickle": pickled}, texts
         )
@@ -145,6 +144,14 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
 
 def _all_whole(texts: list[str | None]) -> bool:
     return all(text and text.endswith("\n") for text in texts)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str | os.PathLike):
+        yield str(value)
+    elif isinstance(value, Mapping | list | tuple | set):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(item)
 
 
 def _portable(value: Any) -> Any:

@@ -65,9 +65,7 @@ def main() -> None:
     text = (
         pickle.dumps(value, 4).hex() if call["serializer"] == "pickle" else json.dumps(value, default=as_json)
     )
-    with open(
-        os.path.join(folder, "result." + (os.environ["HPC_INDEX"] if call["is_array"] else "0")), "w"
-    ) as result:
+    with open(os.path.join(folder, "result." + os.environ.get("HPC_INDEX", "0")), "w") as result:
         result.write(text + "\n")
 
 

@@ -112,6 +112,11 @@ class JobFolder:
         return self.file("details.json")
 
     @property
+    def carried(self) -> str:
+        """The folders of the elements that earlier tries finished, each followed by NUL."""
+        return self.file("carried")
+
+    @property
     def attempts(self) -> str:
         return self.file("attempts")
 

@@ -73,7 +73,7 @@ class Function:
     files: Mapping[str, bytes]
     """The first is the program."""
     texts: tuple[str, ...] = ()
-    """Its arguments as text, in which to look for secrets."""
+    """Its source and the text among its arguments, in which to look for secrets and paths."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
+from airflow_hpc_provider.exceptions import InvalidArgument, RemoteError, StagingFailed
 from airflow_hpc_provider.jobs import layout
 from airflow_hpc_provider.jobs.backend import Backend
 from airflow_hpc_provider.jobs.layout import JobFolder
@@ -15,9 +15,10 @@ from airflow_hpc_provider.lifecycle.draft import Draft
 from airflow_hpc_provider.lifecycle.results import Results, read_ended
 from airflow_hpc_provider.lifecycle.task_log import TaskLog
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
-from airflow_hpc_provider.staging.transfers import is_absolute, relative_to
+from airflow_hpc_provider.staging.transfers import is_absolute, relative_to, under
 
 _KEY_LENGTH = 32
+_LONGEST_PATH = 4096
 
 
 def look_up(
@@ -100,12 +101,9 @@ def _doubt(draft: Draft) -> str | None:
         tag = re.search(r"[:@]([^/]*)$", spec.container)
         if not tag or tag[1] == "latest":
             return f"the image {spec.container} may have changed; name it by a version or digest"
-    if (
-        manifest.directory != manifest.path
-        and not relative_to(manifest.path, manifest.directory)
-        and not spec.outputs
-    ):
-        return "the job runs outside its own folder and declares no outputs, so there is nothing to check"
+    is_elsewhere = manifest.directory != manifest.path and not relative_to(manifest.path, manifest.directory)
+    if is_elsewhere and not (spec.inputs and spec.outputs):
+        return "the job runs outside its own folder, and does not declare both its inputs and its outputs"
     if any(entry.action == "move" for entry in spec.inputs):
         return "a job that moves its inputs always runs"
     return None
@@ -113,6 +111,22 @@ def _doubt(draft: Draft) -> str | None:
 
 def _is_image_file(image: str) -> bool:
     return image.startswith("/")
+
+
+def _named_paths(backend: Backend, draft: Draft) -> set[str]:
+    """Whatever a word, an item or a function's argument names may be an input, unless it is an output."""
+    spec, directory, variants = draft.spec, draft.manifest.directory, draft.elements.variants.values()
+    texts = {*(word for variant in variants for word in variant.words), *(spec.items or ())}
+    texts.update(spec.function.texts if spec.function else ())
+    paths = set()
+    for text in {*texts, *(text.partition("=")[2] for text in texts)}:
+        if not text.isprintable() or not text.strip("/.") or len(text) > _LONGEST_PATH:
+            continue
+        with suppress(InvalidArgument):
+            path = backend.absolute(backend.backend_path(text) if text.startswith("/") else text)
+            paths.add(path or (spec.workdir and under(directory, text)))
+    outputs = {under(directory, output.source) for variant in variants for output in variant.outputs}
+    return {path for path in paths - outputs if path}
 
 
 def _key_parts(backend: Backend, worker: WorkerFiles, draft: Draft) -> dict[str, str]:
@@ -123,18 +137,15 @@ def _key_parts(backend: Backend, worker: WorkerFiles, draft: Draft) -> dict[str,
     remote = {
         t.source for t in inputs if t.action != "upload" and t.source not in uploads and is_absolute(t.source)
     }
-    # Files that are named in the command are inputs too.
-    named = (word.rpartition("=")[2] for variant in variants for word in variant.words)
-    known = (manifest.shared, *draft.mentioned_folders)
-    remote |= {
-        p for word in named if word.startswith("/") and (p := backend.backend_path(word)).startswith(known)
-    }
+    remote |= _named_paths(backend, draft)
     shell_text = (
         f"{spec.script}{spec.pre_exec}{spec.post_exec}{spec.words}{spec.function and spec.function.source}"
     )
     if "HPC_SHARED" in shell_text:
         remote.add(manifest.shared)
     contents = dict(zip(sorted(remote), backend.fingerprint(sorted(remote)), strict=True))
+    # Of a path that names nothing, the text says all.
+    remote = {path for path in remote if contents[path]}
     contents |= {source: worker.digest(source) for source in local}
     image = (
         backend.fingerprint([spec.container]) if spec.container and _is_image_file(spec.container) else None

@@ -6,6 +6,7 @@ import time
 
 from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
 from airflow_hpc_provider.jobs.backend import Backend, Pattern
+from airflow_hpc_provider.jobs.states import State
 from airflow_hpc_provider.lifecycle.results import Results
 from airflow_hpc_provider.lifecycle.task_log import TaskLog
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
@@ -17,6 +18,10 @@ def download(backend: Backend, worker: WorkerFiles, results: Results, log: TaskL
         dict.fromkeys(transfer for element in results.elements for transfer in element.transfers())
     )
     check_targets(transfers, "outputs")
+    failed = [element for element in results.elements if element.verdict.state is not State.COMPLETED]
+    if results.manifest.own_indices and failed and not any(element.files for element in failed):
+        # In a shared folder, a good element's glob also matches what a failed one left half written.
+        return
     if not (downloads := [transfer for transfer in transfers if transfer.action == "download"]):
         return
     sources = [transfer.source for transfer in downloads]
@@ -46,21 +51,27 @@ def _await_files(backend: Backend, paths: list[str], log: TaskLog) -> None:
         time.sleep(1)
 
 
-def finish_moves(backend: Backend, results: Results) -> None:
+def finish_moves(backend: Backend, results: Results, log: TaskLog) -> None:
     """Until the task has succeeded a move is a copy, so that no failure or retry can lose its source."""
-    transfers = [t for element in results.elements for t in (*element.inputs, *element.transfers())]
-    kept = {t.target for t in transfers if t.action == "move"} - {
-        t.source for t in transfers if t.action == "move" and t.source != t.target
-    }
-    kept |= {t.source for t in transfers if t.action == "link"} & {
-        t.source for e in results.elements for t in e.inputs if t.action == "link"
-    }
-    kept |= {results.manifest.path, results.manifest.directory}
-    holders = {parent for path in kept for parent in (path, *parents(path))}
-    if sources := sorted({t.source for t in transfers if t.action == "move"} - holders):
-        try:
-            backend.remove(sources)
-        except RemoteError as error:
-            raise StagingFailed(
-                f"A moved file has reached its target, but its source could not be deleted: {error}"
-            ) from error
+    inputs = [transfer for element in results.elements for transfer in element.inputs]
+    outputs = [t for element in results.elements for t in element.transfers() if t.action != "download"]
+    sources = {t.source for t in (*inputs, *outputs) if t.action == "move" and t.source != t.target}
+    delivered = {t.target for t in outputs}
+    needed = {*delivered, *(t.source for t in inputs if t.action == "link"), results.manifest.directory}
+    needed |= {t.target for t in inputs if t.action == "move"} - sources
+    sources -= {holder for path in needed for holder in (path, *parents(path))}
+    # A result may have been put back where an input came from.
+    sources = {source for source in sources if delivered.isdisjoint(parents(source))}
+    checked = sorted(sources & results.details.moved.keys())
+    for source, now in zip(checked, backend.fingerprint(checked), strict=True):
+        if now is not None and now != results.details.moved[source]:
+            log.warning(
+                "%s has changed since the job was submitted, so it was copied but not deleted.", source
+            )
+            sources.remove(source)
+    try:
+        backend.remove(sorted(sources))
+    except RemoteError as error:
+        raise StagingFailed(
+            f"A moved file has reached its target, but its source could not be deleted: {error}"
+        ) from error

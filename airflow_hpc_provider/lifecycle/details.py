@@ -24,6 +24,8 @@ class Details:
     earlier: str | None = None
     """The try that holds the results of the elements that this one does not run."""
     cache_entry: str | None = None
+    moved: dict[str, str | None] = field(default_factory=dict)
+    """The source of each moved input, with its fingerprint from before the job copied it."""
 
     def inputs_of(self, index: int) -> list[Transfer]:
         return self.inputs.get(index, self.inputs.get(-1, []))

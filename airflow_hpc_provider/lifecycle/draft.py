@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -48,6 +48,8 @@ class Remainder:
     rungs: Mapping[int, Rungs]
     """For each element that did not succeed."""
     earlier: Manifest
+    finished: Sequence[str]
+    """The folders of the other elements."""
 
 
 def work_identity(spec: JobSpec) -> str:
@@ -83,30 +85,38 @@ class Draft:
         remainder: Remainder | None,
     ) -> None:
         self._backend, self.spec, self._around, self._places = backend, spec, around, places
-        self.mentioned_folders: set[str] = set()
+        self._mentioned_folders: set[str] = set()
         placeholders = Placeholders(places.shared, self._task_folder)
         self._workdir = self._resolve_workdir(placeholders)
         self._paths: list[str] = []
         self._resumes_own_array = False
-        # A first plan tells whether the script is an array of its own.
-        own_indices = () if spec.array_size or spec.script is None else self._plan(Rungs()).own_indices
+        # A first plan tells whether directives or options make the job an array of its own.
+        own_indices = () if spec.array_size else self._plan(Rungs()).own_indices
         size, is_array = spec.array_size or len(own_indices) or 1, bool(spec.array_size or own_indices)
         if remainder and remainder.earlier.elements != size:
             remainder = None
         rungs = remainder.rungs if remainder else dict.fromkeys(range(size), Rungs())
         earlier = remainder.earlier if remainder and len(rungs) < size else None
+        self._carried = remainder.finished if remainder and spec.array_size and not self._workdir else ()
         if earlier and own_indices:
             # Its elements share one folder, where those that succeeded have left their files.
             self._workdir, self._resumes_own_array = earlier.directory, True
 
         self.elements = Elements(backend, around.worker, spec, placeholders, sorted(rungs), is_array=is_array)
-        outside = {*self.elements.outside_paths(), *self.mentioned_folders, places.shared, self._workdir}
+        outside = {*self.elements.outside_paths(), *self._mentioned_folders, places.shared, self._workdir}
         self._paths = covering_paths(filter(None, outside), _MOST_BINDS)
         self.plans, groups = self._plan_groups(rungs, own_indices)
         self.manifest = self._manifest(groups, size, is_array=is_array)
 
+        if spec.scratch and (self.plans[0].resources.nodes or 1) > 1:
+            raise InvalidArgument("scratch is on one node's disk, so it cannot be used with several nodes.")
+        if size > 1:
+            self.elements.refuse_what_they_would_fight_over(share_a_folder=bool(own_indices))
+
         common_uploads = f"{places.folder.path}/inputs" if spec.array_size else None
         self.elements.find_inputs(self.manifest.directory, common_uploads)
+        inputs = (transfer for variant in self.elements.variants.values() for transfer in variant.inputs)
+        moved = sorted({t.source for t in inputs if t.action == "move" and is_absolute(t.source)})
         self.details = Details(
             self._record(),
             [u for u in self.elements.uploads if common_uploads and relative_to(common_uploads, u.target)],
@@ -114,6 +124,7 @@ class Draft:
             {index: variant.outputs for index, variant in self.elements.variants.items()},
             work_identity(spec),
             earlier.path if earlier else None,
+            moved=dict(zip(moved, backend.fingerprint(moved), strict=True)),
         )
 
     def _plan_groups(
@@ -161,7 +172,7 @@ class Draft:
         )
 
     def _task_folder(self, name: str) -> str:
-        self.mentioned_folders.add(folder := self._around.task_folder(name))
+        self._mentioned_folders.add(folder := self._around.task_folder(name))
         return folder
 
     def _resolve_workdir(self, placeholders: Placeholders) -> str | None:
@@ -209,7 +220,9 @@ class Draft:
     def _record(self) -> dict[str, object]:
         spec = self.spec
         source = spec.function.source if spec.function else spec.script
-        script = source or shlex.join(spec.words if self.elements.vary else self.elements.of(0).words)
+        words = spec.words if self.elements.vary else self.elements.of(0).words
+        # Quoting can change a secret's text, so it comes after masking.
+        script = source or shlex.join(mask(word, spec.secrets) for word in words)
         env = "".join(f"{name}={value}\n" for name, value in _public_env(spec).items())
         return {
             # A script saved as Latin-1 runs as it is, but XCom takes only Unicode.
@@ -228,6 +241,7 @@ class Draft:
             *self._paths,
             *(t.source for v in self.elements.variants.values() for t in v.inputs if t.action == "link"),
         ]
+        carried = "".join(f"{self._backend.node_path(path)}\0" for path in self._carried)
         files = chain(
             (
                 FileStream(path)
@@ -242,6 +256,7 @@ class Draft:
                 [b for b in binds[: 4 * _MOST_BINDS] if is_absolute(b)],
             ),
             [text_file(folder.details, self.details.to_json())],
+            [text_file(folder.carried, carried)] if carried else [],
             chain.from_iterable(worker.read(upload.source, upload.target) for upload in uploads),
         )
         try:

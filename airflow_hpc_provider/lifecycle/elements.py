@@ -110,6 +110,22 @@ class Elements:
             target = self._tidy(target)
         return directive._replace(source=source, target=target)
 
+    def refuse_what_they_would_fight_over(self, *, share_a_folder: bool) -> None:
+        spec = self._spec
+        for log, path in zip((spec.stdout, spec.stderr), self.of(self.indices[0]).logs, strict=True):
+            is_shared = log and not varies_by_element(log) and (share_a_folder or is_absolute(path))
+            if is_shared and path != "/dev/null":
+                raise InvalidArgument(
+                    f"Every element would overwrite the log {log}; put $HPC_INDEX in its name."
+                )
+        for entry in spec.outputs if share_a_folder else ():
+            if entry.action in {"link", "copy", "move"} and not entry.varies:
+                raise InvalidArgument(
+                    f"The elements of a script's own array share a folder, so each would {entry.action} "
+                    f"{entry.source} while others still write it. Name it in outputs, and stage it in a "
+                    "later task."
+                )
+
     def find_inputs(self, directory: str, common_uploads: str | None) -> None:
         """
         With ``common_uploads``, elements have folders of their own, and link to one upload of what they

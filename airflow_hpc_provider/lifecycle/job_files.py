@@ -55,6 +55,7 @@ def job_files(
     if not elements.vary:
         settings |= _variant_values(elements.of(0), program, on_node)
     parts = [
+        wrapper.source("environment.sh"),
         wrapper.source("defaults.sh"),
         plans[0].adapter,
         *map(wrapper.source, _LIBRARY),
@@ -125,6 +126,7 @@ def _settings(
         "base_directory": backend.node_path(manifest.directory),
         "is_array": manifest.is_array,
         "own_folders": manifest.is_array and not manifest.own_indices,
+        "array_size": manifest.elements,
         "own_indices": [str(index) for index in manifest.own_indices],
         "first_index": manifest.first_index,
         "live_logs": not manifest.is_array,

@@ -206,7 +206,8 @@ class Launcher:
             if old[1] and new[1] and new[1] != old[1]:
                 limits = (format_duration(seconds * 1000) for seconds in (old[1], new[1]))
                 self._log.info("Raising time_limit from %s to %s for %s reached it.", *limits, who)
-        return Remainder(rungs, failed.manifest) if rungs else None
+        finished = [element.directory for element in failed.elements if element.index not in rungs]
+        return Remainder(rungs, failed.manifest, finished) if rungs else None
 
     def _earlier_traces(self, places: Places, current: JobFolder) -> list[Record]:
         """XCom is emptied for each try, so the records of earlier ones are read from their folders."""

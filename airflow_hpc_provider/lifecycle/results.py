@@ -144,7 +144,11 @@ def read_results(
                 f"{details.earlier} held some elements' results, and is gone. Clear the task to run them all."
             )
         elements = {element.index: element for element in earlier.elements} | elements
-        details = replace(details, uploads=[*earlier.details.uploads, *details.uploads])
+        details = replace(
+            details,
+            uploads=[*earlier.details.uploads, *details.uploads],
+            moved=details.moved | earlier.details.moved,
+        )
     return Results(manifest, outcome, details, [elements[index] for index in sorted(elements)])
 
 

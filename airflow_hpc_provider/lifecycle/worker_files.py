@@ -101,6 +101,8 @@ class WorkerFiles:
                 target = targets[position].removeprefix("file://")
                 if file.path and {"", ".", ".."}.intersection(file.path.split("/")):
                     raise StagingFailed(f"The cluster sent {file.path!r}, which would lie outside {target}.")
+                if ".hpc" in file.path.split("/"):
+                    continue  # A job's own files, which hold its secrets.
                 goal = posixpath.join(target, file.path).rstrip("/")
                 with _naming(f"write {goal}"):
                     if is_url(target) and file.open:

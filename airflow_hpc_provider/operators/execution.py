@@ -181,7 +181,7 @@ class Execution:
                 outputs = results.named_outputs()
                 value = despite_outages(lambda: self._operator.result(backend, results, outputs), self._log)
                 if not results.cached:
-                    despite_outages(lambda: finish_moves(backend, results), self._log)
+                    despite_outages(lambda: finish_moves(backend, results, self._log), self._log)
                 with suppress(Unreachable):
                     cache.keep(backend, results)
         except HpcError as error:

@@ -24,5 +24,10 @@ still_running() { true; }
 # Sets REPLY to the file that the script's own log pattern $2 names for descriptor $1.
 resolve_log() { REPLY=$2; }
 
+# Export the scheduler's own variables as if the payload had been submitted by hand: from folder $1, or
+# as element $1, from 0, of an array of $2. Packs, splits and retries number the real ones differently.
+pose_as_submitted_from() { :; }
+pose_as_element() { :; }
+
 # Succeeds if the cgroup whose path is $1 holds this job and nothing else.
 owns_cgroup() { false; }

@@ -79,6 +79,10 @@ hpc_exec() {
 
 hpc_launch() {
   local hpc_status hpc_runtime=()
+  if ((${#hpc_inherited[@]} + ${#hpc_env_names[@]} + ${#hpc_modules[@]})) || [[ $hpc_pre_exec$hpc_post_exec ]]; then
+    hpc_restore_environment
+  fi
+  [[ $hpc_pre_exec$hpc_post_exec ]] && hpc_forget_functions
   if ((${#hpc_env_names[@]})); then
     hpc_stage "reading env"
     # shellcheck disable=SC1091

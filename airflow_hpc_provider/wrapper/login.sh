@@ -69,11 +69,18 @@ match_patterns() {
   done
 }
 
+# One stat serves all the files.
 fingerprints() {
-  local path
+  local path files=() facts=() next=0
   set -o pipefail
+  for path; do [[ -f $path ]] && files+=("$path"); done
+  ((${#files[@]} == 0)) || mapfile -t facts < <(TZ=UTC stat -Lc '%s %y' -- "${files[@]}")
+  ((${#facts[@]} == ${#files[@]})) || return
   for path; do
-    if [[ -e $path ]] && path=$(find -L "$path" -name .hpc -prune -o -type f -printf '%P %s %T@\0' | LC_ALL=C sort -z | sha256sum); then
+    if [[ $path == "${files[next]}" ]]; then
+      printf '+%s\0' "${facts[next++]}"
+    elif [[ -d $path ]] &&
+      path=$(find -L "$path" -name .hpc -prune -o -type f -printf '%P %s %T@\0' | LC_ALL=C sort -z | sha256sum); then
       printf '+%s\0' "${path%% *}"
     else
       printf -- '-\0'

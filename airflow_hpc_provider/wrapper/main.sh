@@ -98,7 +98,9 @@ run_payload() {
     export HPC_WORKDIR=$run_directory HPC_SHARED=$shared HPC_CPUS=${cpus:-${granted_cpus:-1}}
     export HPC_MEMORY_MB=${memory_mb:-${granted_memory_mb:-$((total_memory_kb / 1024))}}
     [[ $cpus ]] && export OMP_NUM_THREADS=$cpus
-    [[ $is_array ]] && export HPC_INDEX=$index HPC_ITEM=$item
+    if [[ $is_array ]]; then export HPC_INDEX=$index HPC_ITEM=$item; else unset HPC_INDEX HPC_ITEM; fi
+    [[ $own_folders ]] && pose_as_element "$index" "$array_size"
+    [[ $own_folders$scratch ]] && pose_as_submitted_from "$run_directory"
     hpc_binds=("$run_directory" "$directory" "${hpc_control%/*}" "$shared" "${hpc_binds[@]}")
     hpc_launch "${words[@]}"
   ) &
@@ -213,6 +215,7 @@ main() {
     folders=("${elements[@]%% *}")
     (cd -- "$base_directory" && mkdir -p -- "${folders[@]}")
   fi
+  if ((unit == 0)) && [[ -e $hpc_control/carried ]]; then link_carried_elements || fail "$problem"; fi
   if [[ $live_logs ]]; then
     load_element "${elements[0]}"
     choose_logs

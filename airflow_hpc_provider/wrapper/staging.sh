@@ -18,13 +18,21 @@ place() {
     ln -sT -- "$source" "$target" || [[ $source -ef $target ]]
     return
   fi
-  [[ -e $partial ]] && rm -rf -- "$partial"
-  # The target may be a link, or be kept after the source is gone, so links are followed.
-  if ! { [[ $action == move-out ]] && cp -alLT -- "$source" "$partial" 2>/dev/null; }; then
-    [[ -e $partial ]] && rm -rf -- "$partial"
-    cp "${copy_options[@]}" -LT -- "$source" "$partial" || { rm -rf -- "$partial"; return 1; }
-  fi
-  land "$partial" "$target" || { rm -rf -- "$partial"; return 1; }
+  discard "$partial" || return
+  if [[ $action == mirror ]]; then
+    cp -RsT -- "$source" "$partial"
+  elif ! { [[ $action == move-out ]] && cp -alLT -- "$source" "$partial" 2>/dev/null; }; then
+    # The target may be kept after the source is gone, so links are followed.
+    discard "$partial" && cp "${copy_options[@]}" -LT -- "$source" "$partial"
+  fi && discard "$partial/.hpc" && land "$partial" "$target" && return
+  discard "$partial"
+  return 1
+}
+
+# A copy of a read-only folder is read-only too.
+discard() {
+  [[ -e $1 ]] || return 0
+  rm -rf -- "$1" 2>/dev/null || { chmod -R u+w -- "$1" && rm -rf -- "$1"; }
 }
 
 try_place() {
@@ -39,7 +47,7 @@ queue_place() {
   if [[ $1 != "$queued_action" || ${3%/*} != "$queued_folder" ]] || ((${#queued[@]} == 500)); then
     place_queued || return
   fi
-  if [[ ${2##*/} != "${3##*/}" || -e $3 || -L $3 ]]; then
+  if [[ ${2##*/} != "${3##*/}" || -e $3 || -L $3 || ($1 != link && -d $2) ]]; then
     try_place "$@"
   else
     queued_action=$1 queued_folder=${3%/*} queued+=("$2")
@@ -91,6 +99,8 @@ stage_in() {
       target=$run_directory/$target
     fi
     [[ $action == upload ]] && continue
+    # The elements of an array share one upload of a folder, but what each writes there is its own.
+    [[ $own_folders && $action == link && $source == "${hpc_control%/*}"/inputs/* && -d $source ]] && action=mirror
     # After a requeue, the payload may have changed its copy.
     [[ $requeued && -e $target ]] && continue
     await_file "$source" || { problem="input $source does not exist on node $node"; return 1; }
@@ -99,12 +109,22 @@ stage_in() {
   place_queued
 }
 
-# A staged input, or something in a folder that is one.
+# After a retry, the task's folder still shows every element of its array.
+link_carried_elements() {
+  local path
+  while IFS= read -rd '' path; do
+    queue_place link "$path" "$base_directory/${path##*/}" || return
+  done <"$hpc_control/carried"
+  place_queued
+}
+
+# A staged input, or something in one that is older than the payload, which began after the journal's last line.
 is_input() {
   local path=$1
+  [[ ${staged[$path]} ]] && return
   while [[ $path == "$directory"/* ]]; do
-    [[ ${staged[$path]} ]] && return
     path=${path%/*}
+    [[ ${staged[$path]} && $journal -nt $1 ]] && return
   done
   return 1
 }
@@ -146,9 +166,11 @@ stage_out() {
   done
 }
 
-# Makes the folder on the node's own disk, with links to what is already in the job's.
+# Makes the folder on the node's own disk, with copies of the uploads and links to whatever else the job's holds.
 enter_scratch() {
-  local entries position root=$scratch_root
+  local entry links=() copies=() position root=$scratch_root
+  local -A uploaded=()
+  [[ $other_nodes ]] && { problem="scratch is on one node's disk, and this job has several nodes"; return 1; }
   [[ $scratch == \$* ]] && { root=${scratch#\$} && root=${!root}; }
   [[ $scratch == /* ]] && root=$scratch
   [[ $root ]] || { problem="scratch is $scratch, which is not set on node $node"; return 1; }
@@ -157,31 +179,46 @@ enter_scratch() {
     return 1
   fi
   fields+=("scratch=$run_directory")
-  shopt -s nullglob dotglob
-  entries=("$directory"/*)
-  shopt -u nullglob dotglob
-  # Some images have no xargs.
-  for ((position = 0; position < ${#entries[@]}; position += 500)); do
-    ln -s -- "${entries[@]:position:500}" "$run_directory" && continue
-    problem="could not link the job's files into $run_directory"
-    return 1
+  for ((position = 0; position < ${#inputs[@]}; position += 3)); do
+    [[ ${inputs[position]} == upload ]] && uploaded[$directory/${inputs[position + 2]}]=1
   done
-  rm -f -- "$run_directory/.hpc"
+  shopt -s nullglob dotglob
+  for entry in "$directory"/*; do
+    if [[ ${uploaded[$entry]} ]]; then copies+=("$entry"); elif [[ $entry != */.hpc ]]; then links+=("$entry"); fi
+  done
+  shopt -u nullglob dotglob
+  into "$run_directory" link "${links[@]}" && into "$run_directory" copy "${copies[@]}" && return
+  problem="could not fill the scratch folder: $problem"
+  return 1
+}
+
+# Links or copies the rest of the arguments into folder $1, in batches since some images have no xargs.
+into() {
+  local folder=$1 command=(cp "${copy_options[@]}") sources=("${@:3}") position
+  [[ $2 == link ]] && command=(ln -s)
+  for ((position = 0; position < ${#sources[@]}; position += 500)); do
+    problem=$("${command[@]}" -- "${sources[@]:position:500}" "$folder/" 2>&1) || return
+  done
+  problem=
 }
 
 # Copies back all but the links to inputs. Whatever the job wrote could be a result.
 leave_scratch() {
-  local entry results=() position complaint failed=
-  shopt -s nullglob dotglob
+  local entry home original results=()
+  shopt -s nullglob dotglob globstar
+  for entry in "$run_directory"/**; do
+    home=$directory/${entry#"$run_directory"/}
+    [[ -L $entry && ! $entry -ef $home && ! ${staged[$home]} ]] || continue
+    # The payload has renamed one of our links, and may have put something new in the original's place.
+    original=$(readlink -- "$entry")
+    [[ $original == "$directory"/* ]] && rm -- "$entry" && cp "${copy_options[@]}" -T -- "$original" "$entry"
+  done
   for entry in "$run_directory"/*; do
     [[ -L $entry && $entry -ef $directory/${entry##*/} ]] || results+=("$entry")
   done
-  shopt -u nullglob dotglob
-  for ((position = 0; position < ${#results[@]} && ! failed; position += 500)); do
-    complaint=$(cp "${copy_options[@]}" -- "${results[@]:position:500}" "$directory/" 2>&1) || failed=1
-  done
+  shopt -u nullglob dotglob globstar
+  into "$directory" copy "${results[@]}" || problem="could not copy results back from scratch: $problem"
   remove_scratch
-  [[ ! $failed ]] || { problem="could not copy results back from scratch: ${complaint%%$'\n'*}"; return 1; }
 }
 
 remove_scratch() {

@@ -42,3 +42,11 @@ def test_options_that_would_run_something_else_are_refused(options):
 )
 def test_a_directives_time_follows_slurms_rules(text, seconds):
     assert parse_slurm_time(text) == seconds
+
+
+def test_gpu_options_go_together_unless_an_argument_replaces_them():
+    options = ("--gpus-per-node=4", "--gpus-per-task=1")
+
+    assert " ".join(options) in plan(options=options).submission
+    none = plan("#SBATCH --gres=gpu:2", options=options, gpus=0)
+    assert "--gpus" not in none.submission and none.directives == ""

@@ -45,4 +45,9 @@ resolve_log() {
   return 0
 }
 
+pose_as_submitted_from() { export LS_SUBCWD=$1; }
+
+# blaunch finds its job by the real index.
+pose_as_element() { [[ $uses_steps ]] || export LSB_JOBINDEX=$(($1 + 1)) LSB_JOBINDEX_END=$2; }
+
 owns_cgroup() { [[ $1 == */job."$job_id"[.[]* ]]; }

@@ -31,4 +31,10 @@ resolve_log() {
   if [[ $truncate_logs && $2 =~ %[0-9]*a ]]; then : >"$REPLY"; fi
 }
 
+pose_as_submitted_from() { export SLURM_SUBMIT_DIR=$1; }
+
+pose_as_element() {
+  export SLURM_ARRAY_TASK_ID=$1 SLURM_ARRAY_TASK_COUNT=$2 SLURM_ARRAY_TASK_MIN=0 SLURM_ARRAY_TASK_MAX=$(($2 - 1))
+}
+
 owns_cgroup() { [[ $1 == */step_batch* ]]; }

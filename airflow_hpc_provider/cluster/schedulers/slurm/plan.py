@@ -28,17 +28,17 @@ _REFUSED = {"wrap": "give the command as script=", "test-only": "it submits noth
 
 def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
     directives = Directives(request.script or "")
-    given = [*_raw_options(request.resources), *_resource_options(request.resources)]
+    given = _options_of(request.resources)
     if request.workdir:
         given.append(option("chdir", request.workdir))
-    given = _winners(given)
     if request.resources.gpus:
         given = _with_other_gres(given, [*_raw_options(request.defaults), *directives.options])
-    above_directives = {o.family for o in given} | _DROPPED
+    above_directives = (
+        {o.family for o in given} | _DROPPED | ({"gpus"} if request.resources.gpus == 0 else set())
+    )
     own = [o for o in directives.options if o.family not in above_directives]
     taken = above_directives | {o.family for o in own}
-    defaults = [*_raw_options(request.defaults), *_resource_options(request.defaults)]
-    command_line = [*(o for o in _winners(defaults) if o.family not in taken), *given]
+    command_line = [*(o for o in _options_of(request.defaults) if o.family not in taken), *given]
     values = {o.name: o.value for o in (*own, *command_line)}
     for name in _REFUSED.keys() & values.keys():
         raise InvalidArgument(f"--{name} cannot be used here: {_REFUSED[name]}.")
@@ -107,10 +107,13 @@ def _resource_options(resources: Resources) -> list[Option]:
     return [option(name, value) for name, value in values.items() if value]
 
 
-def _winners(options: list[Option]) -> list[Option]:
-    """The last of each family of rivals. sbatch lets the last of a repeated option win by itself."""
-    last = {o.family: o for o in options}
-    return [o for o in options if o.family not in {"mem", "gpus"} or o is last[o.family]]
+def _options_of(resources: Resources) -> list[Option]:
+    """
+    An argument removes its rivals from options. sbatch lets the last of a repeated option win by itself.
+    """
+    arguments = _resource_options(resources)
+    rivals = {o.family for o in arguments} & {"mem", "gpus"} | ({"gpus"} if resources.gpus == 0 else set())
+    return [*(o for o in _raw_options(resources) if o.family not in rivals), *arguments]
 
 
 def _with_other_gres(given: list[Option], lower: list[Option]) -> list[Option]:
