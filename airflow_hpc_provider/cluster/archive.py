@@ -14,6 +14,8 @@ from airflow_hpc_provider.jobs.backend import FileStream
 
 SILENCE_SECONDS = 600
 _BUFFER_BYTES = 1 << 20
+# Small enough that the other end unpacks while we still read.
+_SEND_BYTES = 1 << 18
 
 
 class _Pipe(io.RawIOBase):
@@ -48,12 +50,10 @@ def send_archive(process: Process, files: Iterable[FileStream]) -> None:
     # If the other end stops reading, its own message says why.
     with suppress(BrokenPipeError):
         for piece in _archive(files):
-            if len(pending) + len(piece) < _BUFFER_BYTES:
-                pending += piece
-                continue
-            process.write(bytes(pending), SILENCE_SECONDS)
-            process.write(piece, SILENCE_SECONDS)
-            pending.clear()
+            pending += piece
+            if len(pending) >= _SEND_BYTES:
+                process.write(bytes(pending), SILENCE_SECONDS)
+                pending.clear()
         process.write(bytes(pending), SILENCE_SECONDS)
         process.close_input()
     check_exit(process)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import hashlib
+import io
 import os
 import posixpath
 import re
@@ -13,6 +14,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +24,7 @@ from airflow_hpc_provider.jobs.backend import FileStream
 from airflow_hpc_provider.staging.transfers import is_url
 
 _COPY_BYTES = 1 << 20
+_NO_NAMES = frozenset({"", ".", ".."})
 
 
 @contextmanager
@@ -63,18 +67,17 @@ class WorkerFiles:
 
     def read(self, source: str, target: str) -> Iterator[FileStream]:
         """A file, or a folder and all that it holds, under the path ``target``. Links are followed."""
-        path, opener = self._path(source), partial(self._open, source)
         with _naming(f"read {source}"):
-            if path.is_dir():
-                yield FileStream(target)
-                for name in sorted(entry.name for entry in path.iterdir() if entry != path):
-                    yield from self.read(f"{source}/{name}", f"{target}/{name}")
-            elif is_url(source):
-                yield FileStream(target, path.size(), 0o644, opener)
-            elif stat.S_ISREG((facts := path.stat()).st_mode):
-                yield FileStream(target, facts.st_size, facts.st_mode & 0o777 | 0o600, opener)
-            else:
-                raise OSError("it is neither a file nor a folder")
+            yield from (self._read_url if is_url(source) else _read_local)(source, target)
+
+    def _read_url(self, source: str, target: str) -> Iterator[FileStream]:
+        path = self._path(source)
+        if not path.is_dir():
+            yield FileStream(target, path.size(), 0o644, partial(self._open, source))
+            return
+        yield FileStream(target)
+        for name in sorted(entry.name for entry in path.iterdir() if entry != path):
+            yield from self._read_url(f"{source}/{name}", f"{target}/{name}")
 
     def _open(self, source: str) -> Any:
         with _naming(f"read {source}"):
@@ -97,24 +100,20 @@ class WorkerFiles:
         hidden = f".hpc-partial.{secrets.token_hex(6)}"
         landings: list[tuple[str, str]] = []
         try:
-            for position, file in files:
+            for position, members in groupby(files, itemgetter(0)):
                 target = targets[position].removeprefix("file://")
-                if file.path and {"", ".", ".."}.intersection(file.path.split("/")):
-                    raise StagingFailed(f"The cluster sent {file.path!r}, which would lie outside {target}.")
-                if ".hpc" in file.path.split("/"):
-                    continue  # A job's own files, which hold its secrets.
-                goal = posixpath.join(target, file.path).rstrip("/")
-                with _naming(f"write {goal}"):
-                    if is_url(target) and file.open:
-                        # Object storage has no folders to rename, so each object lands by itself.
-                        landings.append((f"{goal}{hidden}", goal))
-                        _copy(file, self._path(landings[-1][0]).open("wb"))
-                    elif not is_url(target):
-                        arrival = f"{posixpath.dirname(target)}/{hidden}.{position}"
-                        if not file.path:
-                            os.makedirs(posixpath.dirname(target), exist_ok=True)
-                            landings.append((arrival, target))
-                        _write_local(posixpath.join(arrival, file.path).rstrip("/"), file)
+                arrival = f"{posixpath.dirname(target)}/{hidden}.{position}"
+                with _naming(f"write {target}"):
+                    if not is_url(target):
+                        os.makedirs(posixpath.dirname(target), exist_ok=True)
+                        landings.append((arrival, target))
+                    for inside, file in _checked(members, target):
+                        if not is_url(target):
+                            _write_local(arrival + inside, file)
+                        elif file.open:
+                            # Object storage has no folders to rename, so each object lands by itself.
+                            landings.append((target + inside + hidden, target + inside))
+                            _copy(file, self._path(landings[-1][0]).open("wb"))
             while landings:
                 with _naming(f"write {landings[-1][1]}"):
                     self._land(*landings[-1])
@@ -143,12 +142,41 @@ class WorkerFiles:
             os.rmdir(arrival)
 
 
+def _checked(members: Iterable[tuple[int, FileStream]], target: str) -> Iterator[tuple[str, FileStream]]:
+    """Each file with what to append to its target. A job's own files hold its secrets, and stay behind."""
+    for _, file in members:
+        parts = file.path.split("/")
+        if file.path and not _NO_NAMES.isdisjoint(parts):
+            raise StagingFailed(f"The cluster sent {file.path!r}, which would lie outside {target}.")
+        if ".hpc" not in parts:
+            yield file.path and f"/{file.path}", file
+
+
+def _read_local(source: str, target: str) -> Iterator[FileStream]:
+    facts = os.stat(source)
+    if stat.S_ISREG(facts.st_mode):
+        yield FileStream(target, facts.st_size, facts.st_mode & 0o777 | 0o600, partial(_open_local, source))
+    elif stat.S_ISDIR(facts.st_mode):
+        yield FileStream(target)
+        for name in sorted(os.listdir(source)):
+            yield from _read_local(f"{source}/{name}", f"{target}/{name}")
+    else:
+        raise OSError(f"{source} is neither a file nor a folder")
+
+
+def _open_local(path: str) -> IO[bytes]:
+    try:
+        return io.FileIO(path)
+    except OSError as error:
+        raise StagingFailed(f"Could not read {path}: {error.strerror}") from error
+
+
 def _write_local(path: str, file: FileStream) -> None:
     if file.open is None:
         os.makedirs(path, exist_ok=True)
     else:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.mode & 0o777 | 0o600)
-        _copy(file, os.fdopen(descriptor, "wb"))
+        _copy(file, io.BufferedWriter(io.FileIO(descriptor, "w")))
 
 
 def _copy(file: FileStream, output: IO[bytes]) -> None:

@@ -3,8 +3,8 @@
 
 forwarded_signals=("${fatal_signals[@]}" USR1 USR2 ALRM URG)
 hpc_signals=("${forwarded_signals[@]}")
-hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=()
-signal='' fatal='' requeued='' payload='' last_marker='' run_directory='' item=''
+counters=() hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=()
+skims='' signal='' fatal='' requeued='' payload='' last_marker='' run_directory='' item=''
 declare -A staged=()
 
 # Sets REPLY to the script's own process, below GNU time and the shell that waits to run post_exec.

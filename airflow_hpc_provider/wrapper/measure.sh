@@ -62,20 +62,22 @@ logs_grew() {
   return "$grew"
 }
 
-# Runs beside the wrapper. Reads a process id, samples that tree until it reads "stop", and replies.
+# Runs beside the wrapper. Reads a process id, and samples that tree until the next line. Replies unless that is "q".
 monitor() {
-  local LC_ALL=C pid tick pause pauses=(0.2 0.3 0.5) log_bytes=(0 0) log_readers=()
+  local LC_ALL=C pid tick pause request pauses=(0.02 0.03 0.05 0.1 0.1 0.2 0.2 0.3) log_bytes=(0 0) log_readers=()
   local rss_kb peak_kb vmem_kb peak_vmem_kb saw_steps over_limit
   trap '' "${forwarded_signals[@]}" PIPE
-  ((${#elements[@]} > 1)) || pauses=(0.02 0.03 0.05 0.1 0.1 0.2 0.2 0.3 0.5)
+  [[ $skims ]] && pauses=(1)
   while read -r pid; do
-    [[ $pid == stop ]] && continue
+    [[ $pid == [0-9]* ]] || continue
     rss_kb=0 peak_kb=0 vmem_kb=0 peak_vmem_kb=0 saw_steps=0 over_limit=0
     for ((tick = 0; ; tick++)); do
       pause=${pauses[tick]:-0.5}
-      read -rt "$pause" _ && break
+      read -rt "$pause" request && break
       # The wrapper is gone: the payload must not run on beside a retry.
       (($? > 128)) || { kill -KILL -- "-$pid"; return; }
+      # The time ran out in the middle of the line.
+      [[ $request ]] && break
       ((tick < 120 || tick % 10 == 0)) && sample_memory "$pid"
       # An object in a bucket takes only about one write a second, and each is charged for.
       [[ $local_logs ]] && ((tick != 5 && tick % 10)) && continue
@@ -84,8 +86,7 @@ monitor() {
         mark_again output
       fi
     done
-    ((rss_kb)) || { echo "$pid" && continue; }
-    echo "$pid $rss_kb $peak_kb $vmem_kb $peak_vmem_kb $saw_steps $over_limit"
+    [[ $request == q ]] || echo "$pid $rss_kb $peak_kb $vmem_kb $peak_vmem_kb $saw_steps $over_limit"
   done
 } 2>/dev/null
 
@@ -110,14 +111,16 @@ start_measuring() {
   find_cgroup
   # The payload's subshell (s) and GNU time (t) leave notes here. They are brief, as bash reads a pipe by bytes.
   exec {hpc_notes}<> <(:)
-  coproc monitor_pipes { monitor; }
-  exec {from_monitor}<&"${monitor_pipes[0]}" {to_monitor}>&"${monitor_pipes[1]}"
   # GNU time must sit out every signal, so it is used only where env can give them back to the payload.
   # Any signal ends a pack, whose short elements are spared that extra program.
   ((${#elements[@]} > 1)) || hpc_signal_restorer=(/usr/bin/env --default-signal --)
   if [[ -x /usr/bin/time ]] && /usr/bin/time -f %M "${hpc_signal_restorer[@]}" true &>/dev/null; then
     hpc_timer=(/usr/bin/time -o "/dev/fd/$hpc_notes" -f 't %M %w %c' -- "${hpc_signal_restorer[@]}")
   fi
+  # The elements of a pack that take under a second are left to GNU time.
+  ((${#elements[@]} > 1 && ${#hpc_timer[@]})) && skims=1
+  coproc monitor_pipes { monitor; }
+  exec {from_monitor}<&"${monitor_pipes[0]}" {to_monitor}>&"${monitor_pipes[1]}"
   read -r _ total_memory_kb _ </proc/meminfo
   IFS= read -rd '' -n 1000 text </proc/cpuinfo
   [[ $text =~ model\ name.:\ ([^$'\n']*) ]] && cpu_model=${BASH_REMATCH[1]}
@@ -135,11 +138,12 @@ read_counters() {
   [[ ${cgroup_files[0]} ]] || return 0
   IFS= read -rd '' text <"${cgroup_files[0]}"
   [[ $text =~ oom_kill\ ([0-9]+) ]] && counters[7]=${BASH_REMATCH[1]}
-  read -r text <"${cgroup_files[1]}" && counters[8]=$text
+  ((${#elements[@]} == 1)) && read -r text <"${cgroup_files[1]}" && counters[8]=$text
 } 2>/dev/null
 
 begin_measurement() {
-  read_counters
+  # Where nothing is staged between two elements, the last one's end is this one's beginning.
+  if ((${#counters[@]} == 0 || ${#inputs[@]} + ${#outputs[@]})) || [[ $scratch$always_scratch ]]; then read_counters; fi
   before=("${counters[@]}")
   set_now
   started=$now
@@ -176,7 +180,11 @@ end_measurement() {
     esac
   done
 
-  echo stop >&"$to_monitor" || return 0
+  if [[ $skims ]] && ((now - started < 900)); then
+    echo q >&"$to_monitor"
+    return 0
+  fi
+  echo r >&"$to_monitor" || return 0
   while read -rt 30 -a reply -u "$from_monitor"; do
     [[ ${reply[0]} == "$1" ]] || continue
     ((reply[1])) && fields+=("rss_kb=${reply[1]}" "peak_kb=${reply[2]}" "vmem_kb=${reply[3]}" "peak_vmem_kb=${reply[4]}")

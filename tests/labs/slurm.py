@@ -8,6 +8,8 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests.labs.base import Lab, end, free_port, is_alive, require, run_command, unavailable, wait_until
 from tests.labs.sshd import SshLab
 
@@ -110,9 +112,23 @@ class SlurmLab(Lab):
             wait_until(lambda: "DBD Agent queue size: 0" in self.run("sdiag"), "accounting to catch up")
 
     def stop_node(self, node):
-        """Fail a node: its daemon dies, and the controller marks it down, which ends or requeues its jobs."""
+        """
+        Fail a node: its daemons and jobs die, and the controller marks it down, which ends or requeues its
+        jobs.
+        """
         self._stop(node, signal.SIGKILL)
+        # A step's daemon that lived on would report its job as failed, which a dead node cannot.
+        running = self._processes_on(node)
+        end([process for process in running if process.info["name"] == "slurmstepd"])
+        end(running)
         self.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=stopped")
+
+    def _processes_on(self, node):
+        tops = [*CGROUPS.glob(f"*/slurm_{node}"), *CGROUPS.glob(f"*/{node}_slurmstepd.scope")]
+        pids = {
+            int(pid) for top in tops for file in top.rglob("cgroup.procs") for pid in file.read_text().split()
+        }
+        return [process for process in psutil.process_iter(["name"]) if process.pid in pids]
 
     def start_node(self, node):
         # -c kills whatever the node's jobs left running, as a reboot would.

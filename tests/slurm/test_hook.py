@@ -20,7 +20,9 @@ def test_the_listing_merges_queue_and_accounting(hook, slurm_site):
     failed = hook.submit(script="srun true; exit 5", job_name="a|b").job_id
     parked = hook.submit(script="true", job_queue="parked", array=2).job_id
     foreign = lab.run("sbatch", "--parsable", "-p", "parked", "--wrap", "true").strip()
-    wait_until(lambda: hook.get_job(failed).exit_code == 5, "accounting", interval=0.5)
+    # Accounting may hear of a job's end before it hears of its name.
+    recorded = ("sacct", "-nPX", "-j", failed, "-o", "JobName,State")
+    wait_until(lambda: lab.run(*recorded).strip() == "a|b|FAILED", "accounting", interval=0.5)
 
     listed = [job for job in hook.list_jobs(since=timedelta(hours=1)) if int(job.job_id) >= int(failed)]
     with lab.shim("squeue", "true"):
