@@ -180,6 +180,11 @@ class HpcHook(BaseHook):
                     raise Unreachable(
                         f"The job was not accepted in time. {submitter.waiting_for or ''}"
                     ) from None
+                if len(submitter.batches) > 1:
+                    raise InvalidArgument(
+                        "The site's limits split this array into several jobs, which no one id stands "
+                        "for, so they were cancelled. Raise array_pack, or use an operator."
+                    )
                 ref = submitter.batches[0].ref
                 is_at_home = ref.cluster in (None, backend.home_cluster)
                 return ref.job_id if is_at_home else f"{ref.job_id};{ref.cluster}"

@@ -42,6 +42,15 @@ def test_the_listing_merges_queue_and_accounting(hook, slurm_site):
     assert parked not in slurm_site.live_jobs()
 
 
+def test_an_array_that_needs_several_ids_is_refused_and_cancelled(hook, slurm_site):
+    before = slurm_site.live_jobs()
+
+    with pytest.raises(InvalidArgument, match="several jobs"):
+        hook.submit(script="true", array=1500, job_queue="parked")
+
+    assert set(slurm_site.live_jobs()) <= set(before)
+
+
 def test_bad_requests_are_refused(hook):
     with pytest.raises(SubmitRejected, match="invalid partition"):
         hook.submit(script="true", partition="nowhere")
