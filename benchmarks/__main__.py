@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 
 from tests.labs.isolation import isolate
 
@@ -18,7 +19,8 @@ MEASURES = {
     "transfers": transfers.transfers,
     "packed": arrays.packed,
     "crowd": overhead.crowd,
-    "triggerer": waiting.one_triggerer,
+    "thousand": partial(waiting.one_triggerer, count=1000),
+    "ten-thousand": partial(waiting.one_triggerer, count=10_000),
     "growth": growth.growth,
     "success": latency.task_success,
     "waiting": waiting.hundred_waiting,

@@ -4,7 +4,9 @@ import asyncio
 import gc
 import os
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psutil
 
@@ -20,12 +22,16 @@ def _connections(rig):
     return sum(c.status == "ESTABLISHED" and c.laddr.port == port for c in psutil.net_connections())
 
 
-def _load(rig, seconds=WINDOW):
-    """Connections, then logins and controller requests a minute."""
-    logins, requests = rig.slurm.ssh.logins(), rig.slurm.requests().total()
-    time.sleep(seconds)
-    rates = (rig.slurm.ssh.logins() - logins, rig.slurm.requests().total() - requests)
-    return _connections(rig), *(count * 60 / seconds for count in rates)
+@contextmanager
+def _measuring_load(rig, seconds):
+    """Fills a list with connections, then logins and controller requests a minute."""
+    loads, before = [], (rig.slurm.ssh.logins(), rig.slurm.requests().total())
+    yield loads
+    after = (rig.slurm.ssh.logins(), rig.slurm.requests().total())
+    loads += [
+        _connections(rig),
+        *((now - then) * 60 / seconds for now, then in zip(after, before, strict=True)),
+    ]
 
 
 _LOADS = ("connections", "logins a minute", "controller requests a minute")
@@ -53,7 +59,9 @@ def hundred_waiting(rig):
                 interval=3,
             )
             time.sleep(15)
-            loads.append(_load(rig, window))
+            with _measuring_load(rig, window) as load:
+                time.sleep(window)
+            loads.append(load)
             run.mark(None, "failed")
             rig.slurm.cancel_all()
             airflow.stop_triggerer()
@@ -62,44 +70,43 @@ def hundred_waiting(rig):
         show(f"{count} tasks deferred", ours, what, SSHRemoteJobOperator=theirs)
 
 
-def one_triggerer(rig):
+def one_triggerer(rig, count):
     """Our triggers in one event loop, as a triggerer runs them, but without its own costs."""
     from airflow_hpc_provider.triggers.slurm import SlurmTrigger
 
     os.environ["AIRFLOW_CONN_BENCH"] = rig.slurm.connection()
-    manifests = []
-    for count in (rig.scaled(1000), rig.scaled(10_000)):
-        with rig.access.open() as backend, ThreadPoolExecutor(2) as threads:
-            more = range(count - len(manifests))
-            manifests += threads.map(
-                lambda _: rig.submit(backend, script="true", job_queue="parked").to_json(), more
-            )
-        task = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1, "try_number": 1}
-        triggers = (SlurmTrigger(hpc_conn_id="bench", manifest=manifest, task=task) for manifest in manifests)
-        asyncio.run(_wait(rig, triggers, count))
+    count = rig.scaled(count)
+    with rig.access.open() as backend, ThreadPoolExecutor(2) as threads:
+        manifests = list(
+            threads.map(lambda _: rig.submit(backend, script="true", job_queue="parked"), range(count))
+        )
+    task = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1, "try_number": 1}
+    triggers = (SlurmTrigger(hpc_conn_id="bench", manifest=one.to_json(), task=task) for one in manifests)
+    asyncio.run(_wait(rig, triggers, count))
 
 
 async def _wait(rig, triggers, count):
-    process, stalls = psutil.Process(), [0.0]
-
-    async def watch_the_loop():
-        while True:
-            before = time.perf_counter()
-            await asyncio.sleep(0.02)
-            stalls.append(time.perf_counter() - before - 0.02)
-
+    # The first brings the imports, the connection and the threads that all share.
+    tasks, stalls = [asyncio.create_task(next(triggers).follow())], []
+    await asyncio.sleep(5)
     gc.collect()
-    memory, tasks = process.memory_info().rss, []
+    tracemalloc.start()
     for trigger in triggers:
         tasks.append(asyncio.create_task(trigger.follow()))
         await asyncio.sleep(0)
-    await asyncio.sleep(15 + count / 300)
-    tasks.append(asyncio.create_task(watch_the_loop()))
-    cpu = time.process_time()
-    loads = await asyncio.to_thread(_load, rig)
+    await asyncio.sleep(25 + count / 150)
+    gc.collect()
+    memory = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    with _measuring_load(rig, WINDOW) as loads:
+        cpu, end = time.process_time(), time.monotonic() + WINDOW
+        while (before := time.monotonic()) < end:
+            await asyncio.sleep(0.02)
+            stalls.append(time.monotonic() - before - 0.02)
+        cpu = time.process_time() - cpu
     for what, value in zip(_LOADS, loads, strict=True):
         show(f"{count:,} waiting", value, what)
-    show(f"{count:,} waiting", 100 * (time.process_time() - cpu) / WINDOW, "% of a core")
+    show(f"{count:,} waiting", 100 * cpu / WINDOW, "% of a core")
     show(f"{count:,} waiting", 1000 * max(stalls), "ms, longest stall of the event loop")
-    show(f"{count:,} waiting", (process.memory_info().rss - memory) / count / 1000, "kB each")
+    show(f"{count:,} waiting", memory / count / 1000, "kB allocated for each")
     assert not any(task.done() for task in tasks)
