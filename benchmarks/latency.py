@@ -67,7 +67,7 @@ def task_success(rig):
     bodies = {
         "ours": "SlurmOperator.partial(task_id='t', hpc_conn_id='ours')"
         f".expand(script={scripts(home, 'ours', count)})",
-        "SSHRemoteJobOperator": peer("SSHRemoteJobOperator", "srun bash -c"),
+        "SSHRemoteJobOperator": peer("SSHRemoteJobOperator", "srun bash -c", rig.peer_folder),
         "SSHOperator": peer("SSHOperator", "sbatch --wait --wrap", "cmd_timeout=None"),
     }
     delays = {}

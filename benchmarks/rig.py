@@ -39,6 +39,11 @@ class Rig(ExitStack):
     def access(self):
         return read_access(self.slurm.connection())
 
+    @property
+    def peer_folder(self):
+        """SSHRemoteJobOperator's default is one folder in /tmp, which an earlier run's user may own."""
+        return f"remote_base_dir='{self.slurm.ssh.home}/peer'"
+
     def airflow(self, slots):
         """A full Airflow, with our connection and the peers'. Use it in a ``with``."""
         return _Airflow(self.slurm, core__parallelism=slots, core__max_map_length=10_000)

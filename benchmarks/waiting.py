@@ -45,7 +45,7 @@ def hundred_waiting(rig):
             f".expand(script=['true'] * {count})"
         ),
         (
-            "SSHRemoteJobOperator.partial(task_id='t', ssh_conn_id='peer')"
+            f"SSHRemoteJobOperator.partial(task_id='t', ssh_conn_id='peer', {rig.peer_folder})"
             f".expand(command=['sbatch --wait -p parked --wrap true'] * {count})"
         ),
     ]
