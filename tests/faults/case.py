@@ -140,10 +140,6 @@ class Job:
             self.manifests.append(launch.manifest)
             if submit:
                 launcher.submit(launch)
-                # A worker leaves a slow submission to the trigger, which a test may not have started yet.
-                for _ in range(3):
-                    if backend.name == "google" and not (launch.status.job_id or launch.status.reason):
-                        launcher.submit(launch)
         self.job_id = launch.status.job_id
         return self
 

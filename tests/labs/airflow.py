@@ -18,6 +18,7 @@ from tests.labs.base import (
     IS_ROOT,
     REPOSITORY,
     Lab,
+    as_user,
     end,
     free_port,
     is_alive,
@@ -200,7 +201,7 @@ class AirflowLab(Lab):
     def _start_postgres(self):
         data, port = self.folder / "postgres", free_port()
         data.mkdir(mode=0o700)
-        owner = {"user": "postgres", "group": "postgres", "extra_groups": []} if IS_ROOT else {}
+        owner = as_user("postgres", "postgres")
         password_file = self.folder / "password"
         password_file.touch(0o600)
         password_file.write_text(self.password)
@@ -208,10 +209,10 @@ class AirflowLab(Lab):
             shutil.chown(data, "postgres")
             shutil.chown(password_file, "postgres")
         options = ["--username=airflow", "--auth=password", f"--pwfile={password_file}", "--no-sync"]
-        run_command(self._postgres_bin / "initdb", *options, data, env=self.env, cwd=data, **owner)
+        run_command(*owner, self._postgres_bin / "initdb", *options, data, env=self.env, cwd=data)
         settings = ["listen_addresses=127.0.0.1", f"port={port}", "unix_socket_directories=", "fsync=off"]
         argv = [self._postgres_bin / "postgres", "-D", data, *(f"--{setting}" for setting in settings)]
-        process = self.components["postgres"] = self.spawn("postgres", *argv, **owner)
+        process = self.components["postgres"] = self.spawn("postgres", *owner, *argv)
         self.wait_for_daemon("postgres", process, lambda: "ready to accept" in self.daemon_log("postgres"))
         self.database_url = f"postgresql+psycopg2://airflow:{self.password}@127.0.0.1:{port}/postgres"
 

@@ -81,6 +81,15 @@ def end(processes, number=signal.SIGKILL):
     wait_until(lambda: not any(map(is_alive, processes)), f"the end of {processes}", interval=0.02)
 
 
+def as_user(user, group):
+    """
+    The words that make a command run as someone else, where the tests are root.
+
+    Not subprocess's ``user=``: that takes a full fork, which can stall gRPC in other threads for a minute.
+    """
+    return ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"] if IS_ROOT else []
+
+
 def run_command(*argv, check=True, **options):
     """Return the command's output. A failure quotes what it printed."""
     if "input" not in options:

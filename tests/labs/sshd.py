@@ -16,6 +16,7 @@ from tests.labs.base import (
     IS_ROOT,
     SYSTEM_PATH,
     Lab,
+    as_user,
     end,
     free_port,
     is_alive,
@@ -54,9 +55,10 @@ class SshLab(Lab):
 
     def run(self, command, **options):
         """Run a shell command as the login user and return its output. It does not count as a login."""
-        identity = {"user": self.uid, "group": self.gid, "extra_groups": []} if IS_ROOT else {}
         env = {**self.env, "USER": self.user, "LOGNAME": self.user, **self._session_env}
-        return run_command("bash", "-c", command, cwd=self.home, env=env, **identity, **options)
+        return run_command(
+            *as_user(self.uid, self.gid), "bash", "-c", command, cwd=self.home, env=env, **options
+        )
 
     def logins(self):
         return self.daemon_log("sshd").count("Accepted ")

@@ -7,7 +7,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.labs.base import IS_ROOT, require
+from tests.labs.base import as_user, require
 from tests.labs.sites import POLL_INTERVAL, Site
 from tests.labs.sshd import SshLab
 
@@ -75,10 +75,15 @@ class LsfLab(SshLab):
         os.chown(state, self.uid, self.gid)
         (state / "lsf.conf").write_text("LSF_SERVERDIR=/lsf\nLSF_UNIT_FOR_LIMITS=MB\nLSB_JOB_MEMLIMIT=y\n")
 
-        identity = {"user": self.uid, "group": self.gid, "extra_groups": []} if IS_ROOT else {}
         env = {**self._session_env, "USER": self.user}
         master = self.spawn(
-            "master", "/usr/bin/python3", "-Bm", "lsf.master", self.dialect, env=env, **identity
+            "master",
+            *as_user(self.uid, self.gid),
+            "/usr/bin/python3",
+            "-Bm",
+            "lsf.master",
+            self.dialect,
+            env=env,
         )
         self.wait_for_daemon("master", master, lambda: "ready" in self.daemon_log("master"))
 
