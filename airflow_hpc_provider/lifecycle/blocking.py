@@ -57,13 +57,15 @@ def despite_outages(work: Callable[[], Result], log: TaskLog, seconds: float = O
     return retrying(work)
 
 
-def cancel_job(backend: Backend, manifest: Manifest, seconds: float = 45) -> None:
+def cancel_within(
+    backend: Backend, cancel: Callable[[Watcher], Awaitable[None]], seconds: float = 45
+) -> None:
     """Raises ``Unreachable`` if the scheduler could not be told in time."""
+    try:
+        with_watcher(backend, lambda watcher: asyncio.wait_for(cancel(watcher), seconds))
+    except TimeoutError:
+        raise Unreachable("The scheduler did not confirm the cancellation in time.") from None
 
-    async def cancel(watcher: Watcher) -> None:
-        try:
-            await asyncio.wait_for(Follower(watcher, manifest, TaskLog(SILENT)).cancel(), seconds)
-        except TimeoutError:
-            raise Unreachable("The scheduler did not confirm the cancellation in time.") from None
 
-    with_watcher(backend, cancel)
+def cancel_job(backend: Backend, manifest: Manifest, seconds: float = 45) -> None:
+    cancel_within(backend, lambda watcher: Follower(watcher, manifest, TaskLog(SILENT)).cancel(), seconds)

@@ -1,18 +1,15 @@
-"""One visit of a task to a worker: before it defers, or after."""
+"""An ``HpcOperator`` task on a worker: launching its job, and delivering the results."""
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import timedelta
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import XComArg
-from airflow.sdk.exceptions import AirflowSkipException, AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.observability import stats
 
 from airflow_hpc_provider.exceptions import HpcError, JobFailed, SubmitRejected, Unreachable
@@ -23,15 +20,15 @@ from airflow_hpc_provider.jobs.states import State
 from airflow_hpc_provider.jobs.units import parse_flag
 from airflow_hpc_provider.jobs.verdicts import Outcome
 from airflow_hpc_provider.lifecycle import cache
-from airflow_hpc_provider.lifecycle.blocking import cancel_job, despite_outages
+from airflow_hpc_provider.lifecycle.blocking import despite_outages
 from airflow_hpc_provider.lifecycle.delivery import download, finish_moves
 from airflow_hpc_provider.lifecycle.launch import Launch, Launcher
 from airflow_hpc_provider.lifecycle.report import FAILURES_LISTED, Failure, Status
 from airflow_hpc_provider.lifecycle.results import Results, inputs_of, read_results, staging_value
-from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
 from airflow_hpc_provider.operators.hpc import HpcOperator
 from airflow_hpc_provider.operators.rendering import verbatim
 from airflow_hpc_provider.operators.surroundings import dag_folder, surroundings
+from airflow_hpc_provider.operators.visit import Visit
 from airflow_hpc_provider.trace.formats import format_duration, format_memory
 from airflow_hpc_provider.xcom import job_values
 
@@ -39,69 +36,62 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_hpc_provider.jobs.backend import Backend
-    from airflow_hpc_provider.lifecycle.session import Access
     from airflow_hpc_provider.triggers.hpc import HpcTrigger
 
 STATE_KEY = "hpc_job"
-_KEEP_STATE = timedelta(days=365)
 
 
-class Execution:
+class Execution(Visit):
     def __init__(self, operator: HpcOperator, context: Context) -> None:
-        self._operator, self._context = operator, context
-        self._ti: Any = context["ti"]
+        super().__init__(operator, context)
+        self._operator = operator
         self._trigger_class: type[HpcTrigger] = resolve_name(operator.trigger_path)
         self._hook = self._trigger_class.hook_class(
             str(operator.hpc_conn_id), getattr(operator, "impersonation_chain", None)
         )
-        self._log = TaskLog(operator.log.log)
-        self._access: Access | None = None
-        self._live: Manifest | None = None
-        self._killed = False
 
     def start(self) -> Any:
-        operator = self._operator
-        deferrable = parse_flag("deferrable", operator.deferrable)
+        deferrable = parse_flag("deferrable", self._operator.deferrable)
         self._access = self._hook.access()
         with self._access.open() as backend:
-            launch = self._launch(backend)
+            launcher = self._launcher(backend)
+            launch = self._prepare(launcher)
             if launch.cached:
                 return self._deliver(backend, launch.cached)
-        trigger = self._trigger_class(
-            hpc_conn_id=self._hook.hpc_conn_id,
-            impersonation_chain=self._hook.impersonation_chain,
-            manifest=launch.manifest.to_json(),
-            task={
-                name: getattr(self._ti, name)
-                for name in ("dag_id", "run_id", "task_id", "map_index", "try_number")
-            },
-            deadline=deadline_of(operator.execution_timeout, self._context),
-        )
-        if deferrable:
-            if was_ended_by_hand(self._ti):
-                self.kill()
-            operator.defer(trigger=trigger, method_name="execute_complete")
-        return self.finish(asyncio.run(trigger.follow()))
+            trigger = self._trigger(launch.manifest)
+            self._answer_for(trigger)
+            self._remember(STATE_KEY, folder=launch.manifest.path)
+            self._submit(backend, launcher, launch)
+        return self.finish(self._wait(trigger, deferrable=deferrable))
 
-    def _launch(self, backend: Backend) -> Launch:
-        operator, context, ti = self._operator, self._context, self._ti
+    def _launcher(self, backend: Backend) -> Launcher:
+        operator, context = self._operator, self._context
         spec = read_spec(self._arguments(), backend.defaults, dag_folder(context), operator.function(context))
         self._log.secrets = tuple(spec.secrets)
         if spec.array_size == 0:
             raise AirflowSkipException("array is empty, so there is nothing to run.")
-        launcher = Launcher(backend, spec, surroundings(context, spec.colocate), self._log)
-        store: Any = context["task_state_store"]
-        stored = store.get(STATE_KEY)
-        # max_tries stays the same on a retry, and rises on every clear.
-        previous = JobFolder(stored["folder"]) if stored and stored["max_tries"] == ti.max_tries else None
+        return Launcher(backend, spec, surroundings(context, spec.colocate), self._log)
+
+    def _prepare(self, launcher: Launcher) -> Launch:
+        stored = self._store.get(STATE_KEY)
+        previous = JobFolder(stored["folder"]) if self._may_adopt(stored) else None
         launch = despite_outages(lambda: launcher.prepare(previous), self._log)
         if launch.earlier_traces:
-            ti.xcom_push("earlier_traces", launch.earlier_traces)
-        if launch.cached:
-            return launch
-        manifest = self._live = launch.manifest
-        state = {"folder": manifest.path, "max_tries": ti.max_tries, "hpc_conn_id": self._hook.hpc_conn_id}
-        store.set(STATE_KEY, state, retention=_KEEP_STATE)
+            self._ti.xcom_push("earlier_traces", launch.earlier_traces)
+        return launch
+
+    def _trigger(self, manifest: Manifest) -> HpcTrigger:
+        names = ("dag_id", "run_id", "task_id", "map_index", "try_number")
+        return self._trigger_class(
+            hpc_conn_id=self._hook.hpc_conn_id,
+            impersonation_chain=self._hook.impersonation_chain,
+            manifest=manifest.to_json(),
+            task={name: getattr(self._ti, name) for name in names},
+            deadline=self._deadline,
+        )
+
+    def _submit(self, backend: Backend, launcher: Launcher, launch: Launch) -> None:
+        manifest = launch.manifest
         if self._killed:
             self.kill()
             raise HpcError("The task was killed before its job was submitted.")
@@ -110,19 +100,15 @@ class Execution:
             self._push_job(backend, manifest, launch.status)
             indices = (index for unit in range(manifest.units) for index in manifest.indices_of(unit))
             inputs = [t for index in indices for t in inputs_of(manifest, launch.details, index)]
-            ti.xcom_push("staging", staging_value([*launch.details.uploads, *inputs], []))
+            self._ti.xcom_push("staging", staging_value([*launch.details.uploads, *inputs], []))
         except SubmitRejected as rejection:
-            self._live = None
-            self._push_job(
-                backend,
-                manifest,
-                Status(state=State.FAILED, reason="the submission was refused", message=str(rejection)),
-            )
+            self._note_job_ended()
+            refused = Status(state=State.FAILED, reason="the submission was refused", message=str(rejection))
+            self._push_job(backend, manifest, refused)
             raise
         except Exception:
-            self._cancel_unless_retried()
+            self.give_up()
             raise
-        return launch
 
     def _arguments(self) -> dict[str, Any]:
         operator = self._operator
@@ -138,20 +124,16 @@ class Execution:
         return arguments
 
     def finish(self, event: Mapping[str, Any]) -> Any:
+        if "outcome" not in event:
+            if event.get("timed_out"):
+                self._cancel_remembered()
+                raise self._timeout
+            self.give_up()
+            raise HpcError(event["error"])
+        self._note_job_ended()
         self._hook.hpc_conn_id, self._hook.may_imply_local = event["hpc_conn_id"], False
         self._access = self._access or self._hook.access()
         manifest = Manifest.from_json(event["manifest"])
-        timeout = AirflowTaskTimeout(
-            f"The task ran past its execution_timeout of {self._operator.execution_timeout}."
-        )
-        if "outcome" not in event:
-            self._live = manifest
-            if event.get("timed_out"):
-                self.kill()
-                raise timeout
-            self._cancel_unless_retried()
-            raise HpcError(event["error"])
-        self._live = None
         outcome = Outcome.from_json(event["outcome"])
         with self._access.open() as backend:
             known = json.loads(event.get("files", "null"))
@@ -160,7 +142,7 @@ class Execution:
                 return self._deliver(backend, results)
             except JobFailed as failure:
                 if event.get("timed_out") and failure.state == State.CANCELLED:
-                    raise timeout from failure
+                    raise self._timeout from failure
                 raise
 
     def _deliver(self, backend: Backend, results: Results) -> Any:
@@ -240,59 +222,6 @@ class Execution:
     def _push_job(self, backend: Backend, manifest: Manifest, status: Status) -> None:
         for key, value in job_values(backend, self._hook.hpc_conn_id, manifest, status).items():
             self._ti.xcom_push(key, value)
-
-    @property
-    def _will_be_retried(self) -> bool:
-        return bool(self._ti.try_number <= self._ti.max_tries)
-
-    def _cancel_unless_retried(self) -> None:
-        """A retry adopts the job. Without one, nobody would ever collect it."""
-        if not self._will_be_retried:
-            self.kill()
-
-    def give_up(self) -> None:
-        """The trigger has crashed, and left no event to tell which job it had."""
-        store: Any = self._context["task_state_store"]
-        if stored := store.get(STATE_KEY):
-            self._hook.hpc_conn_id = stored["hpc_conn_id"]
-            self._access = self._hook.access()
-            with suppress(HpcError), self._access.open() as backend:
-                [text] = backend.read_texts([JobFolder(stored["folder"]).manifest])
-                self._live = Manifest.from_json(text) if text else None
-            self._cancel_unless_retried()
-
-    def kill(self) -> None:
-        """May run in a signal handler, so it uses a connection of its own and asks Airflow nothing."""
-        self._killed = True
-        manifest, access = self._live, self._access
-        if manifest is None or access is None:
-            return
-
-        def cancel() -> None:
-            with access.open() as backend:
-                despite_outages(lambda: cancel_job(backend, manifest), TaskLog(SILENT), seconds=30)
-
-        try:
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(cancel).result()
-        except HpcError as error:
-            self._log.warning("Could not cancel the job in %s: %s", manifest.path, error)
-        else:
-            self._log.info("Cancelled the job in %s", manifest.path)
-
-
-def was_ended_by_hand(ti: Any) -> bool:
-    """A task that is marked between two heartbeats gets no signal, and then no trigger either."""
-    map_index = -1 if ti.map_index is None else ti.map_index
-    with suppress(Exception):
-        states = ti.get_task_states(ti.dag_id, map_index, task_ids=[ti.task_id], run_ids=[ti.run_id])
-        return list(states[ti.run_id].values()) in (["failed"], ["success"], ["skipped"])
-    return False
-
-
-def deadline_of(timeout: timedelta | None, context: Context) -> float | None:
-    """Airflow does not enforce ``execution_timeout`` while a task is deferred."""
-    return None if timeout is None else (context["ti"].start_date + timeout).timestamp()
 
 
 def _emit_metrics(trace: Mapping[str, Any], status: Status, dag_id: str, task_id: str) -> None:

@@ -90,7 +90,7 @@ class LifeSciencesRunPipelineOperator(BaseOperator):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":
-            self._start_execution(context).cancel_unless_retried()
+            self._start_execution(context).give_up()
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:

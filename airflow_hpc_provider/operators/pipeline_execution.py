@@ -1,15 +1,11 @@
-"""One visit of a ``LifeSciencesRunPipelineOperator`` task to a worker: before it defers, or after."""
+"""A ``LifeSciencesRunPipelineOperator`` task on a worker: submitting its job, and reporting its end."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk._shared.secrets_masker import redact
-from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_hpc_provider.exceptions import HpcError, JobFailed
 from airflow_hpc_provider.google import NOTICE
@@ -20,11 +16,10 @@ from airflow_hpc_provider.google.pipeline_schema import parse_body
 from airflow_hpc_provider.google.pipelines import Translation, translate
 from airflow_hpc_provider.hooks.life_sciences import LifeSciencesHook
 from airflow_hpc_provider.jobs.layout import digest
-from airflow_hpc_provider.jobs.states import JobRef, State
+from airflow_hpc_provider.jobs.states import State
 from airflow_hpc_provider.lifecycle.blocking import despite_outages
-from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
-from airflow_hpc_provider.operators.execution import deadline_of, was_ended_by_hand
 from airflow_hpc_provider.operators.surroundings import surroundings
+from airflow_hpc_provider.operators.visit import Visit
 from airflow_hpc_provider.triggers.life_sciences import LifeSciencesPipelineTrigger
 
 if TYPE_CHECKING:
@@ -34,22 +29,16 @@ if TYPE_CHECKING:
     from airflow_hpc_provider.operators.life_sciences import LifeSciencesRunPipelineOperator
 
 _STATE_KEY = "hpc_pipeline"
-# Longer than a Batch job can wait and run.
-_KEEP_STATE = timedelta(days=60)
 
 
-class PipelineExecution:
+class PipelineExecution(Visit):
     def __init__(self, operator: LifeSciencesRunPipelineOperator, context: Context) -> None:
-        self._operator, self._context = operator, context
-        self._ti: Any = context["ti"]
-        self._store = cast("Any", context["task_state_store"])
-        self._log = TaskLog(operator.log.log)
-        self._access = LifeSciencesHook(operator.gcp_conn_id, operator.impersonation_chain).access()
-        self._stored: Any = self._store.get(_STATE_KEY)
-        self._run = PipelineRun(*self._stored["run"]) if self._stored else None
-        self._killed = False
+        super().__init__(operator, context)
+        self._operator = operator
+        self._hook = LifeSciencesHook(operator.gcp_conn_id, operator.impersonation_chain)
 
     def _open(self) -> GoogleBackend:
+        self._access = self._access or self._hook.access()
         return cast("GoogleBackend", despite_outages(self._access.open, self._log))
 
     def start(self) -> Json:
@@ -63,35 +52,34 @@ class PipelineExecution:
                 run = self._launch(backend, translation)
             self._push_job(run, {"state": str(State.PENDING)})
         except Exception:
-            self.cancel_unless_retried()
+            self.give_up()
             raise
-        trigger = LifeSciencesPipelineTrigger(
-            hpc_conn_id=operator.gcp_conn_id,
-            impersonation_chain=operator.impersonation_chain,
+        return self.finish(self._wait(self._trigger(run), deferrable=operator.deferrable))
+
+    def _trigger(self, run: PipelineRun) -> LifeSciencesPipelineTrigger:
+        return LifeSciencesPipelineTrigger(
+            hpc_conn_id=self._hook.hpc_conn_id,
+            impersonation_chain=self._hook.impersonation_chain,
             job_id=run.job_id,
             cluster=run.cluster,
             owns_job=True,
-            deadline=deadline_of(operator.execution_timeout, self._context),
+            deadline=self._deadline,
         )
-        if operator.deferrable:
-            if was_ended_by_hand(self._ti):
-                self.kill()
-            operator.defer(trigger=trigger, method_name="execute_complete")
-        return self.finish(asyncio.run(trigger.follow()))
 
     def _launch(self, backend: GoogleBackend, translation: Translation) -> PipelineRun:
-        task, earlier, run = surroundings(self._context, None).task, self._run, None
-        # max_tries stays the same on a retry, and rises on every clear.
-        if earlier and self._stored["max_tries"] == self._ti.max_tries:
+        task, stored, run = surroundings(self._context, None).task, self._store.get(_STATE_KEY), None
+        earlier = PipelineRun(*stored["run"]) if stored else None
+        if earlier and self._may_adopt(stored):
             run = despite_outages(lambda: adopt(backend.service, earlier), self._log)
-        if run and run.accepted:
-            self._log.info("Adopting job %s of an earlier try", run.job_id)
-            return run
         if run is None:
             place = CloudArguments(self._operator.project_id or "", translation.region).place(backend.project)
             token = digest(task.try_id, task.try_number)
             run = PipelineRun(job_id_for(task.task_id, token), str(place), token)
-        self._remember(run)
+        self._answer_for(self._trigger(run))
+        if run.accepted:
+            self._log.info("Adopting job %s of an earlier try", run.job_id)
+            return run
+        self._remember(_STATE_KEY, run=list(run))
         task_key = digest(task.deployment, task.dag_id, task.run_id, task.task_id, task.instance, length=32)
         places = {run.place, (earlier or run).place}
 
@@ -104,29 +92,21 @@ class PipelineExecution:
             # The kill may have come before the job existed.
             self.kill()
             raise HpcError("The task was killed while its job was being submitted.")
-        self._remember(run._replace(accepted=True))
+        self._remember(_STATE_KEY, run=list(run._replace(accepted=True)))
         self._log.info("Submitted google job %s: %s", run.job_id, run.place.console_url(run.job_id))
         return run
 
-    def _remember(self, run: PipelineRun) -> None:
-        self._run = run
-        self._store.set(
-            _STATE_KEY, {"run": list(run), "max_tries": self._ti.max_tries}, retention=_KEEP_STATE
-        )
-
     def finish(self, event: Mapping[str, Any]) -> Json:
-        run = self._run
-        assert run
+        run = PipelineRun(*self._store.get(_STATE_KEY)["run"])
         if event.get("timed_out"):
-            self.kill()
+            self._cancel_remembered()
             self._push_job(run, {"state": str(State.CANCELLED), "reason": "execution_timeout"})
-            raise AirflowTaskTimeout(
-                f"The task ran past its execution_timeout of {self._operator.execution_timeout}."
-            )
+            raise self._timeout
         if "error" in event:
-            self.cancel_unless_retried()
+            self.give_up()
             self._push_job(run, {"state": str(State.LOST), "reason": event["error"]})
             raise JobFailed(event["error"], State.LOST)
+        self._note_job_ended()
         job = event["job"]
         self._push_job(run, job)
         if job["state"] != State.COMPLETED:
@@ -157,24 +137,3 @@ class PipelineExecution:
             "url": run.place.console_url(run.job_id),
         }
         self._ti.xcom_push("job_details", details)
-
-    def cancel_unless_retried(self) -> None:
-        """A retry adopts the job. Without one, nobody would ever collect it."""
-        if self._ti.try_number > self._ti.max_tries:
-            self.kill()
-
-    def kill(self) -> None:
-        """May run in a signal handler, so it uses a client of its own and asks Airflow nothing."""
-        self._killed = True
-        if not (run := self._run):
-            return
-
-        def cancel() -> None:
-            with self._access.open() as backend:
-                backend.cancel([JobRef(run.job_id, cluster=run.cluster)])
-
-        try:
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(despite_outages, cancel, TaskLog(SILENT), 30).result()
-        except HpcError as error:
-            self._log.warning("Could not cancel job %s, which may still be billing: %s", run.job_id, error)

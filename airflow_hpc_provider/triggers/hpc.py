@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -21,7 +23,7 @@ from airflow_hpc_provider.jobs.verdicts import Outcome
 from airflow_hpc_provider.lifecycle.follower import Follower
 from airflow_hpc_provider.lifecycle.outsider import follow_outsider, ref_by_id
 from airflow_hpc_provider.lifecycle.results import files_for_results
-from airflow_hpc_provider.lifecycle.task_log import TaskLog
+from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
 from airflow_hpc_provider.lifecycle.watcher import Watcher, shared_watcher
 from airflow_hpc_provider.xcom import LiveXCom
 
@@ -36,7 +38,7 @@ _cancellations: set[asyncio.Task[None]] = set()
 _shown_before_this_process: dict[tuple[str, int], str | None] = {}
 
 
-class _ConnectedTrigger(BaseTrigger):
+class ConnectedTrigger(BaseTrigger):
     hook_class: ClassVar[type[HpcHook]] = HpcHook
 
     def __init__(
@@ -47,6 +49,24 @@ class _ConnectedTrigger(BaseTrigger):
         self.impersonation_chain = impersonation_chain
         self.deadline = deadline
 
+    @property
+    @abstractmethod
+    def job(self) -> str:
+        """Names the job in a message."""
+
+    @abstractmethod
+    async def follow(self) -> dict[str, Any]:
+        """Wait for the job, and return the event's payload."""
+
+    @abstractmethod
+    async def cancel(self, watcher: Watcher) -> None:
+        """Returns once the scheduler has been told."""
+
+    def hook(self) -> HpcHook:
+        hook = self.hook_class(self.hpc_conn_id, self.impersonation_chain)
+        hook.may_imply_local = False
+        return hook
+
     def _serialize(self, **arguments: Any) -> tuple[str, dict[str, Any]]:
         shared = {name: getattr(self, name) for name in ("hpc_conn_id", "impersonation_chain", "deadline")}
         return f"{type(self).__module__}.{type(self).__qualname__}", shared | arguments
@@ -54,12 +74,10 @@ class _ConnectedTrigger(BaseTrigger):
     @asynccontextmanager
     async def _watcher(self, log: TaskLog) -> AsyncIterator[Watcher]:
         """A connection that cannot be read just now is no reason to give up a job."""
-        hook = self.hook_class(self.hpc_conn_id, self.impersonation_chain)
-        hook.may_imply_local = False
         async with AsyncExitStack() as stack:
             while True:
                 try:
-                    watcher = await stack.enter_async_context(shared_watcher(hook.access))
+                    watcher = await stack.enter_async_context(shared_watcher(self.hook().access))
                     break
                 except Exception as error:
                     log.once("connection", "Waiting for the connection to be readable: %s", error)
@@ -72,34 +90,41 @@ class _ConnectedTrigger(BaseTrigger):
         )
         return not work.done()
 
-    async def _cancel_now(self, cancel: Callable[[Watcher, TaskLog], Awaitable[object]], job: str) -> None:
-        """Airflow allows half a minute. After that the attempt goes on for as long as this process lives."""
+    async def cancel_patiently(self) -> None:
+        """Waits out any outage."""
         log = TaskLog(self.log.log)
+        try:
+            async with self._watcher(log) as watcher:
+                await self.cancel(watcher)
+        except HpcError as error:
+            log.warning("Could not cancel %s: %s", self.job, error)
+        else:
+            log.info("Cancelled %s", self.job)
 
-        async def persist() -> None:
-            try:
-                async with self._watcher(log) as watcher:
-                    await cancel(watcher, log)
-            except HpcError as error:
-                log.warning("Could not cancel %s: %s", job, error)
-            else:
-                log.info("Cancelled %s", job)
-
-        _cancellations.add(task := asyncio.create_task(persist()))
+    async def on_kill(self) -> None:
+        """Airflow allows half a minute. After that the attempt goes on for as long as this process lives."""
+        _cancellations.add(task := asyncio.create_task(self.cancel_patiently()))
         task.add_done_callback(_cancellations.discard)
         try:
             await asyncio.shield(task)
         except asyncio.CancelledError:
-            log.warning(
-                "Could not cancel %s yet. The triggerer keeps trying until it is stopped. To check, run: "
-                "airflow hpc jobs %s",
-                job,
+            self.log.warning(
+                "Could not cancel %s yet. The triggerer keeps trying. To check, run: airflow hpc jobs %s",
+                self.job,
                 self.hpc_conn_id,
             )
             raise
 
 
-class HpcTrigger(_ConnectedTrigger):
+def restore_trigger(path: str, arguments: dict[str, Any]) -> ConnectedTrigger:
+    """The reverse of ``serialize``."""
+    trigger_class: type = resolve_name(path)
+    if not issubclass(trigger_class, ConnectedTrigger):
+        raise TypeError(f"{path} is not a trigger of this provider.")
+    return trigger_class(**arguments)
+
+
+class HpcTrigger(ConnectedTrigger):
     """
     Waits for the job of an operator, relaying its output, and submits whatever the worker could not.
 
@@ -124,6 +149,10 @@ class HpcTrigger(_ConnectedTrigger):
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return self._serialize(manifest=self.manifest, task=self.task_key)
+
+    @property
+    def job(self) -> str:
+        return f"the job in {Manifest.from_json(self.manifest).path}"
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         event = await self.follow()
@@ -155,9 +184,7 @@ class HpcTrigger(_ConnectedTrigger):
                     event["timed_out"] = True
                     with suppress(TimeoutError):
                         async with asyncio.timeout(_CANCEL_SECONDS):
-                            await self._cancel_now(
-                                lambda *_: follower.cancel(), f"the job in {manifest.path}"
-                            )
+                            await follower.cancel()
                             await asyncio.wait([following])
                     if not following.done():
                         return event
@@ -167,12 +194,10 @@ class HpcTrigger(_ConnectedTrigger):
             finally:
                 following.cancel()
 
-    async def on_kill(self) -> None:
+    async def cancel(self, watcher: Watcher) -> None:
         manifest = Manifest.from_json(self.manifest)
         _shown_before_this_process.pop(self._log_key(manifest), None)
-        await self._cancel_now(
-            lambda watcher, log: Follower(watcher, manifest, log).cancel(), f"the job in {manifest.path}"
-        )
+        await Follower(watcher, manifest, TaskLog(SILENT)).cancel()
 
 
 async def _result_of(watcher: Watcher, manifest: Manifest, outcome: Outcome) -> dict[str, Any]:
@@ -186,7 +211,7 @@ async def _result_of(watcher: Watcher, manifest: Manifest, outcome: Outcome) -> 
     return result
 
 
-class HpcJobTrigger(_ConnectedTrigger):
+class HpcJobTrigger(ConnectedTrigger):
     """
     Waits for a job that is known only by its id.
 
@@ -211,6 +236,10 @@ class HpcJobTrigger(_ConnectedTrigger):
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return self._serialize(job_id=self.job_id, cluster=self.cluster, owns_job=self.owns_job)
 
+    @property
+    def job(self) -> str:
+        return f"job {self.job_id}"
+
     async def run(self) -> AsyncIterator[TriggerEvent]:
         yield TriggerEvent(await self.follow())
 
@@ -232,10 +261,12 @@ class HpcJobTrigger(_ConnectedTrigger):
             finally:
                 following.cancel()
 
+    async def cancel(self, watcher: Watcher) -> None:
+        await watcher.session.cancel([ref_by_id(self.job_id, self.cluster)])
+
     async def on_kill(self) -> None:
         if self.owns_job:
-            ref = ref_by_id(self.job_id, self.cluster)
-            await self._cancel_now(lambda watcher, _: watcher.session.cancel([ref]), f"job {self.job_id}")
+            await super().on_kill()
 
 
 def _plain(job: JobInfo) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from airflow.plugins_manager import AirflowPlugin
 
+from airflow_hpc_provider import orphans
 from airflow_hpc_provider.links import RUN_TAB, TASK_TAB
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class LazyApp:
 
 class HpcPlugin(AirflowPlugin):
     name = "hpc"
+    listeners = [orphans]  # noqa: RUF012
     fastapi_apps = [{"name": "HPC", "url_prefix": "/hpc", "app": LazyApp()}]  # noqa: RUF012
     # The addresses are relative, so they also hold where Airflow is served under a path.
     # Run and task ids are in the query because they may hold a slash.

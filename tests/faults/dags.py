@@ -7,6 +7,8 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
+from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
 from airflow.sdk import DAG
 
 from airflow_hpc_provider.operators.slurm import SlurmOperator
@@ -57,6 +59,9 @@ class Crashing(SlurmOperator):
             case "no signal":
                 self.on_kill = lambda: None
                 Launcher.submit = after(Launcher.submit, lambda: await_file(here / "go"))
+            case "no trigger":
+                idle = TimeDeltaTrigger(timedelta(days=1))
+                self.defer = lambda **arguments: SlurmOperator.defer(self, **arguments | {"trigger": idle})
         return super().execute(context)
 
     def execute_complete(self, context, event):
@@ -72,6 +77,13 @@ with DAG("faults_plain", max_active_runs=100):
 
 with DAG("faults_crash", max_active_runs=100):
     Crashing(**JOB, **RETRY)
+
+with DAG("faults_last_try"):
+    Crashing(**JOB)
+
+with DAG("faults_unfinished_run"):
+    Crashing(**JOB)
+    TimeDeltaSensor(task_id="other", delta=timedelta(days=1), deferrable=True)
 
 with DAG("faults_on_worker"):
     SlurmOperator(**JOB, **RETRY, deferrable=False)

@@ -169,6 +169,21 @@ def test_a_task_marked_just_before_it_defers_cancels_its_job(case):
     case.wait_until_cancelled()
 
 
+def test_a_task_marked_before_its_trigger_starts_cancels_its_job(case):
+    run = case.trigger("unfinished_run", AWAIT_RELEASE, fault="no trigger")
+    case.wait_until(lambda: case.runs and run.task_state("job") == "deferred", "the payload")
+    run.mark("job", "success")
+    case.wait_until_cancelled()
+    assert run.state == "running"
+
+
+def test_a_worker_killed_on_the_last_try_leaves_no_job(case):
+    run = case.trigger("last_try", AWAIT_RELEASE, fault="after submission")
+    assert case.end_of(run) == "failed"
+    assert "Submitted slurm job" in run.log("job")
+    case.wait_until_cancelled()
+
+
 def test_a_quota_uses_neither_a_retry_nor_a_worker(case):
     account = case.lab.add_account(MaxSubmitJobs=0)
     case.extras["defaults"] = {"account": account}

@@ -26,7 +26,7 @@ INNER_PARTS = {
     "cluster": CORE,
     "google": CORE,
 }
-FACE = {"cli", "decorators", "hooks", "links", "operators", "sensors", "triggers", "ui", "xcom"}
+FACE = {"cli", "decorators", "hooks", "links", "operators", "orphans", "sensors", "triggers", "ui", "xcom"}
 IO_MODULES = {"asyncio", "http", "paramiko", "shutil", "socket", "subprocess", "tempfile"}
 
 
