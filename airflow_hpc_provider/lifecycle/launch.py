@@ -37,6 +37,10 @@ from airflow_hpc_provider.trace.formats import format_duration, format_memory
 
 # What takes longer is left to the trigger, which holds no worker slot.
 _PATIENCE_SECONDS = 10
+_LADDERS: dict[str, tuple[str, Callable[[int], str]]] = {
+    "memory": ("ran out of it", format_memory),
+    "time_limit": ("reached it", lambda seconds: format_duration(seconds * 1000)),
+}
 
 
 @dataclass
@@ -85,9 +89,8 @@ class Launcher:
         if notice := draft.plans[0].notice:
             self._log.info("%s", notice)
         # An upload may replace a file that an earlier try is still reading.
-        self._briefly(
-            lambda watcher: end_predecessors(watcher, draft.manifest, self._log), unless=not unfinished
-        )
+        if unfinished:
+            self._briefly(lambda watcher: end_predecessors(watcher, draft.manifest, self._log))
         draft.write()
         self._log.info("The job's folder is %s", places.folder.path)
         return Launch(
@@ -115,12 +118,9 @@ class Launcher:
 
         self._briefly(submit)
 
-    def _briefly(self, work: Callable[[Watcher], Awaitable[None]], *, unless: bool = False) -> None:
-        if not unless:
-            with suppress(TimeoutError, Unreachable):
-                with_watcher(
-                    self._backend, lambda watcher: asyncio.wait_for(work(watcher), _PATIENCE_SECONDS)
-                )
+    def _briefly(self, work: Callable[[Watcher], Awaitable[None]]) -> None:
+        with suppress(TimeoutError, Unreachable):
+            with_watcher(self._backend, lambda watcher: asyncio.wait_for(work(watcher), _PATIENCE_SECONDS))
 
     def _adopt(self, manifest: Manifest, places: Places) -> Launch:
         [details] = self._backend.read_texts([manifest.folder.details])
@@ -185,29 +185,23 @@ class Launcher:
             self._log.info(
                 "Running the %d of %d elements that did not succeed.", len(rungs), len(failed.elements)
             )
-        for before, after in {
-            (element.rungs, rungs[element.index]) for element in failed.elements if element.index in rungs
-        }:
-            old, new = (
-                (
-                    spec.resources.at(step).memory or spec.defaults.at(step).memory,
-                    spec.resources.at(step).time_limit or spec.defaults.at(step).time_limit,
-                )
-                for step in (before, after)
+        for before, after in {(e.rungs, rungs[e.index]) for e in failed.elements if e.index in rungs}:
+            self._announce_steps(
+                spec, before, after, "elements that" if failed.manifest.is_array else "a job that"
             )
-            who = "elements that" if failed.manifest.is_array else "a job that"
-            if old[0] and new[0] and new[0] != old[0]:
-                self._log.info(
-                    "Raising memory from %s to %s for %s ran out of it.",
-                    format_memory(old[0]),
-                    format_memory(new[0]),
-                    who,
-                )
-            if old[1] and new[1] and new[1] != old[1]:
-                limits = (format_duration(seconds * 1000) for seconds in (old[1], new[1]))
-                self._log.info("Raising time_limit from %s to %s for %s reached it.", *limits, who)
         finished = [element.directory for element in failed.elements if element.index not in rungs]
         return Remainder(rungs, failed.manifest, finished) if rungs else None
+
+    def _announce_steps(self, spec: JobSpec, before: Rungs, after: Rungs, who: str) -> None:
+        for name, (cause, in_words) in _LADDERS.items():
+            old, new = (
+                getattr(spec.resources.at(step), name) or getattr(spec.defaults.at(step), name)
+                for step in (before, after)
+            )
+            if old != new:
+                self._log.info(
+                    "Raising %s from %s to %s for %s %s.", name, in_words(old), in_words(new), who, cause
+                )
 
     def _earlier_traces(self, places: Places, current: JobFolder) -> list[Record]:
         """XCom is emptied for each try, so the records of earlier ones are read from their folders."""

@@ -36,6 +36,7 @@ def test_record(run_dag, slurm_site):
             except TaskDeferred as deferral:
                 stored["trigger"] = deferral.trigger.serialize()
                 stored["state"] = context["task_state_store"].get("hpc_job")
+                stored["uncollected"] = context["task_state_store"].get("hpc_uncollected")
                 raise
 
         def execute_complete(self, context, event):

@@ -1,5 +1,6 @@
 """What an earlier release stored finishes under this one, with the same XCom values."""
 
+import asyncio
 import json
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,6 +10,7 @@ import pytest
 from airflow_hpc_provider.exceptions import HpcError
 from airflow_hpc_provider.jobs.layout import FORMAT_VERSION
 from airflow_hpc_provider.jobs.manifest import Manifest
+from airflow_hpc_provider.orphans import cancel_uncollected
 from airflow_hpc_provider.trace import TraceRecord
 from tests.jobs import run_job
 
@@ -83,6 +85,15 @@ def test_a_retry_adopts_the_job(restore, run_dag, local_site):
         return execute(context)
 
     assert "Adopting" in finish(run_dag, local_site, stored, retry).log
+
+
+def test_an_uncollected_job_is_cancelled(restore, slurm_lab, monkeypatch):
+    stored = restore("success")
+    monkeypatch.setenv("SLURM_CONF", slurm_lab.env["SLURM_CONF"])
+
+    asyncio.run(cancel_uncollected(json.dumps(stored["uncollected"])))
+
+    assert Path(stored["state"]["folder"], ".hpc/cancelled").exists()
 
 
 def test_a_later_format_is_refused_by_name(restore):

@@ -138,9 +138,16 @@ class Directives:
             if len(kept) == len(options):
                 lines.append(line)
             elif kept:
-                words = (re.sub(r"""(["\\])""", r"\\\1", word) for option in kept for word in option.words)
-                lines.append("#SBATCH " + " ".join(f'"{word}"' for word in words))
+                lines.append(directive(kept))
         return "".join(f"{line}\n" for line in lines)
+
+
+def directive(options: Sequence[Option]) -> str:
+    """One ``#SBATCH`` line, with each word quoted."""
+    for broken in (option for option in options if any("\n" in word for word in option.words)):
+        raise InvalidArgument(f"--{broken.name} holds a line break, which a heterogeneous job cannot take.")
+    words = (re.sub(r"""(["\\])""", r"\\\1", word) for option in options for word in option.words)
+    return "#SBATCH " + " ".join(f'"{word}"' for word in words)
 
 
 def _starts_component(options: list[Option]) -> bool:

@@ -10,6 +10,7 @@ from airflow_hpc_provider import wrapper
 from airflow_hpc_provider.cluster.schedulers.slurm.options import (
     Directives,
     Option,
+    directive,
     option,
     parse_options,
     variables_for,
@@ -52,7 +53,7 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
     words = ["sbatch", "--parsable", *(word for o in (*command_line, *ours) for word in o.words)]
     if directives.is_heterogeneous:
         # On the command line they would apply to the last component.
-        header = "".join(f"#SBATCH {_directive_words(o)}\n" for o in (*command_line, *ours))
+        header = "".join(f"{directive([o])}\n" for o in (*command_line, *ours))
         words, lines = words[:2], header + directives.without(above_directives | {o.family for o in ours})
     else:
         lines = directives.without(above_directives)
@@ -136,12 +137,6 @@ def _our_options(request: Request, values: Mapping[str, str]) -> list[Option]:
         if "open-mode" not in values and "error" not in values:
             ours.append(option("open-mode", "append"))
     return ours
-
-
-def _directive_words(given: Option) -> str:
-    if any("\n" in word for word in given.words):
-        raise InvalidArgument(f"--{given.name} holds a line break, which a heterogeneous job cannot take.")
-    return " ".join('"' + re.sub(r"""(["\\])""", r"\\\1", word) + '"' for word in given.words)
 
 
 def _log_folders(values: Mapping[str, str]) -> str:
