@@ -1,17 +1,31 @@
 """Each feature on a usual input and on one ten times as large. Time should grow no faster than the work."""
 
-import json
+import os
 import tempfile
 from pathlib import Path
 
+from airflow.sdk import task
+
 from airflow_hpc_provider.lifecycle.delivery import download
 from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
+from airflow_hpc_provider.operators.slurm import SlurmOperator
 from airflow_hpc_provider.trace import read_trace, write_trace
 from benchmarks.rig import timed
 from tests.faults.driver import WORKER_FILES
+from tests.jobs import new_dag
+from tests.labs.dagtest import run_dag
+
+
+def numbers(count):
+    return list(range(count))
+
+
+def doubled(values):
+    return [2 * value for value in values]
 
 
 def growth(rig):
+    os.environ["AIRFLOW_CONN_BENCH"] = rig.slurm.connection()
     with tempfile.TemporaryDirectory() as folder, rig.access.open() as backend:
         record = rig.run(script="true").traces()[0]
 
@@ -25,7 +39,14 @@ def growth(rig):
             rig.submit(backend, script="true", array=items, array_pack=100, job_queue="parked", **staging)
 
         def run_array(count):
-            json.dumps(rig.run(script="true", array=count, array_pack=250).traces())
+            with new_dag() as dag:
+                SlurmOperator(task_id="t", hpc_conn_id="bench", script="true", array=count, array_pack=500)
+            assert len(run_dag(dag).xcom("t", "traces")) == count
+
+        def call_function(count):
+            with new_dag() as dag:
+                task.slurm(doubled, hpc_conn_id="bench")(task(numbers)(count))
+            assert len(run_dag(dag).xcom("doubled")) == count
 
         def link_inputs(count):
             rig.run(script="true", link_input_data=[files(count)])
@@ -50,7 +71,10 @@ def growth(rig):
             rig.submit(backend, script="true", array=count, job_queue="parked")
             backend.list_jobs(60, None, "parked")
 
-        sizes = {submit_array: 10_000, run_array: 2000, link_inputs: 500, copy_outputs: 500}
+        # The first DAG also makes Airflow's database.
+        call_function(1)
+        sizes = {submit_array: 10_000, run_array: 10_000, call_function: 10_000}
+        sizes |= {link_inputs: 500, copy_outputs: 500}
         sizes |= {download_outputs: 1000, print_lines: 1_000_000, trace_file: 10_000, list_jobs: 1000}
         for feature, usual in sizes.items():
             counts = [rig.scaled(usual), 10 * rig.scaled(usual)]

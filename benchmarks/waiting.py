@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.rig import show
+from benchmarks.rig import show, timed
 from tests.labs.base import wait_until
 
 # Two of our rounds, which are 60 to 66 s apart.
@@ -37,13 +37,23 @@ def _measuring_load(rig, seconds):
 _LOADS = ("connections", "logins a minute", "controller requests a minute")
 
 
+def _parked(count):
+    operator = "SlurmOperator.partial(task_id='t', hpc_conn_id='ours', partition='parked')"
+    return f"{operator}.expand(script=['true'] * {count})"
+
+
+def _await_deferral(run, count):
+    def deferred():
+        path = f"/dags/{run.dag_id}/dagRuns/{run.run_id}/taskInstances"
+        return run.lab.api("GET", path, state="deferred", limit=1)["total_entries"]
+
+    wait_until(lambda: deferred() == count, timeout=1800, interval=3)
+
+
 def hundred_waiting(rig):
     count = rig.scaled(100)
     bodies = [
-        (
-            "SlurmOperator.partial(task_id='t', hpc_conn_id='ours', partition='parked')"
-            f".expand(script=['true'] * {count})"
-        ),
+        _parked(count),
         (
             f"SSHRemoteJobOperator.partial(task_id='t', ssh_conn_id='peer', {rig.peer_folder})"
             f".expand(command=['sbatch --wait -p parked --wrap true'] * {count})"
@@ -53,11 +63,7 @@ def hundred_waiting(rig):
     with rig.airflow(slots=4) as airflow:
         for body, window in zip(bodies, (WINDOW, 64), strict=True):
             run = airflow.start_dag(body)
-            wait_until(
-                lambda run=run: sum(t["state"] == "deferred" for t in run.tasks()) == count,
-                timeout=900,
-                interval=3,
-            )
+            _await_deferral(run, count)
             time.sleep(15)
             with _measuring_load(rig, window) as load:
                 time.sleep(window)
@@ -68,6 +74,33 @@ def hundred_waiting(rig):
             airflow.restore_triggerer()
     for what, ours, theirs in zip(_LOADS, *loads, strict=True):
         show(f"{count} tasks deferred", ours, what, SSHRemoteJobOperator=theirs)
+
+
+def real_triggerer(rig):
+    """A mapped task in the full Airflow, whose triggerer reports any stall of more than 100 ms."""
+    count = rig.scaled(1000)
+    with rig.airflow(slots=8) as airflow:
+        run = airflow.start_dag(_parked(count))
+        _await_deferral(run, count)
+        time.sleep(30)
+        [supervisor] = airflow.triggerers
+        processes = [supervisor, *supervisor.children()]
+
+        def readings():
+            logs = "".join(path.read_text() for path in airflow.folder.glob("triggerer*.log"))
+            return sum(sum(one.cpu_times()[:2]) for one in processes), logs.count("thread was blocked")
+
+        before = readings()
+        with _measuring_load(rig, WINDOW) as loads:
+            time.sleep(WINDOW)
+        cpu, stalls = (now - then for now, then in zip(readings(), before, strict=True))
+        run.mark(None, "failed")
+        cancelling = timed(lambda: wait_until(lambda: not rig.slurm.live_jobs(), timeout=900, interval=1))
+    for what, value in zip(_LOADS, loads, strict=True):
+        show(f"{count:,} deferred", value, what)
+    show(f"{count:,} deferred", 100 * cpu / WINDOW, "% of a core, for the whole triggerer")
+    show(f"{count:,} deferred", stalls, "stalls of more than 100 ms")
+    show(f"{count:,} deferred", cancelling, "s from marking the run until no job is left")
 
 
 def one_triggerer(rig, count):

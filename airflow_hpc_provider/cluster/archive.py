@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import struct
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
 
+from airflow_hpc_provider.cluster.shell import decode
 from airflow_hpc_provider.cluster.transports.base import Process
 from airflow_hpc_provider.exceptions import RemoteError, StagingFailed
 from airflow_hpc_provider.jobs.backend import FileStream
@@ -16,6 +18,7 @@ SILENCE_SECONDS = 600
 _BUFFER_BYTES = 1 << 20
 # Small enough that the other end unpacks while we still read.
 _SEND_BYTES = 1 << 18
+_HEADER = struct.Struct("100s 7s 17x 12s 20x c 100x 8s 247x")
 
 
 class _Pipe(io.RawIOBase):
@@ -84,26 +87,27 @@ def receive_archive(process: Process, sources: Sequence[str]) -> Iterator[tuple[
     stream = io.BufferedReader(_Pipe(process), _BUFFER_BYTES)
     position, previous_was_folder, seen = -1, False, set[str]()
     try:
-        for name, header in _headers(stream):
+        for name, mode, size, kind in _headers(stream):
+            is_folder = kind == tarfile.DIRTYPE
             relative = name.removeprefix(sources[position]) if previous_was_folder else name
             is_inside = (
                 previous_was_folder and relative.startswith("/") and relative != name and name not in seen
             )
             if not is_inside:
-                position, relative, previous_was_folder, seen = position + 1, "", header.isdir(), set()
+                position, relative, previous_was_folder, seen = position + 1, "", is_folder, set()
                 if position == len(sources) or name != sources[position]:
                     raise tarfile.ReadError(f"{name} was not asked for")
             # A later source may lie inside this one, and then comes twice.
             if position + 1 < len(sources) and name == sources[position + 1] and is_inside:
                 seen.add(name)
-            if not (header.isreg() or header.isdir()):
+            if not (is_folder or kind == tarfile.REGTYPE):
                 raise StagingFailed(f"{name} is neither a file nor a folder, so it cannot be downloaded.")
-            member = _Member(stream, header.size)
-            opener = None if header.isdir() else lambda member=member: cast("IO[bytes]", member)
-            yield position, FileStream(relative[1:], header.size, header.mode, opener)
+            member = _Member(stream, size)
+            opener = None if is_folder else lambda member=member: cast("IO[bytes]", member)
+            yield position, FileStream(relative[1:], size, mode, opener)
             while member.left:
                 member.read(_BUFFER_BYTES)
-            stream.read(-header.size % tarfile.BLOCKSIZE)
+            stream.read(-size % tarfile.BLOCKSIZE)
     except tarfile.TarError as error:
         # tar passes over a file that it cannot read, and says so when it ends.
         while stream.read(_BUFFER_BYTES):
@@ -116,16 +120,27 @@ def receive_archive(process: Process, sources: Sequence[str]) -> Iterator[tuple[
         raise RemoteError(f"{sources[position + 1]} did not arrive.")
 
 
-def _headers(stream: IO[bytes]) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """``TarFile`` would keep every header in memory, and copy each byte several times."""
+def _headers(stream: IO[bytes]) -> Iterator[tuple[str, int, int, bytes]]:
+    """
+    Each member's name, mode, size and type.
+
+    ``tarfile`` keeps every header in memory, and takes as long to read one as we do to write a small file.
+    """
     long_name = None
     while any(block := stream.read(tarfile.BLOCKSIZE)):
-        header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-        if header.type == tarfile.GNUTYPE_LONGNAME:
-            padded = stream.read(min(header.size + -header.size % tarfile.BLOCKSIZE, _BUFFER_BYTES))
-            long_name = padded.partition(b"\0")[0].decode(errors="surrogateescape")
+        try:
+            name, mode, size, kind, magic = _HEADER.unpack(block)
+            # From 8 GB on, a size is in binary.
+            size = int.from_bytes(size[1:]) if size[0] & 0x80 else int(size[:11], 8)
+            mode = int(mode, 8)
+        except (struct.error, ValueError) as error:
+            raise tarfile.ReadError(error) from None
+        if magic != tarfile.GNU_MAGIC:
+            raise tarfile.ReadError("a header is not GNU tar's")
+        if kind == tarfile.GNUTYPE_LONGNAME:
+            long_name = stream.read(min(size + -size % tarfile.BLOCKSIZE, _BUFFER_BYTES))
             continue
-        yield (long_name or header.name).rstrip("/"), header
+        yield decode((long_name or name).partition(b"\0")[0]).rstrip("/"), mode, size, kind
         long_name = None
 
 

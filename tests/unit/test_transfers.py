@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -24,6 +25,14 @@ worker = WorkerFiles("/", None)
 def backend():
     with ClusterBackend(Local, open_transport(None, None, None, None, {}), {}, "") as backend:
         yield backend
+
+
+def answering(command, folder, monkeypatch):
+    """A backend on which ``command`` takes the place of tar."""
+    (folder / "tar").write_text(f"#!/bin/sh\n{command}\n")
+    (folder / "tar").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    return ClusterBackend(Local, open_transport(None, None, None, None, {}), {}, "")
 
 
 def tree(folder):
@@ -104,12 +113,29 @@ def test_what_a_cluster_sends_cannot_leave_its_target(tmp_path, monkeypatch, nam
             member = tarfile.TarInfo(member_name)
             member.type = member_kind
             archive.addfile(member)
-    (tmp_path / "tar").write_text(f"#!/bin/sh\ncat {tmp_path}/reply.tar\n")
-    (tmp_path / "tar").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
-    with ClusterBackend(Local, open_transport(None, None, None, None, {}), {}, "") as backend:  # noqa: SIM117
+    with answering(f"cat {tmp_path}/reply.tar", tmp_path, monkeypatch) as backend:  # noqa: SIM117
         with pytest.raises(HpcError, match="escaped"):
             worker.write(backend.get(["/d"]), [f"{tmp_path}/out/target"])
 
     assert tree(tmp_path / "out") == {}
+
+
+@pytest.mark.parametrize("size", [8**11 - 1, 8**11, 300 * 1024**3])
+def test_a_huge_file_arrives_with_its_size_and_mode(backend, tmp_path, size):
+    (tmp_path / "sparse").touch(0o640)
+    os.truncate(tmp_path / "sparse", size)
+
+    with closing(backend.get([f"{tmp_path}/sparse"])) as files:
+        _, file = next(files)
+
+    assert (file.size, file.mode) == (size, 0o640)
+
+
+@pytest.mark.parametrize("reply", ["Welcome", "1" * 512])
+def test_a_reply_that_is_no_archive_is_called_damaged(tmp_path, monkeypatch, reply):
+    with (
+        answering(f"echo {reply}", tmp_path, monkeypatch) as backend,
+        pytest.raises(HpcError, match="damaged"),
+    ):
+        list(backend.get(["/d"]))
