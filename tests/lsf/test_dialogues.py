@@ -1,5 +1,6 @@
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -29,6 +30,11 @@ def long_form(status, *events, tail=""):
     return Reply(f"\n{HEADER}{facts} Command <x>\n{''.join(lines)}{tail}{'' if status else SUMMARY}")
 
 
+FINISHED = long_form(None, "Dispatched to <vm>", "Done successfully.")
+REQUEUE = "Signal <REQUEUE_PEND> requested by user"
+CYCLE = Reply("    MBD_SLEEP_TIME = 20 (seconds)\n")
+
+
 def ask(*replies, lsf=None):
     return converse((lsf or Lsf({})).query([JOB]), *replies)[0][JOB]
 
@@ -40,7 +46,7 @@ def ask(*replies, lsf=None):
         ("PSUSP", "-", State.HELD),
         *((status, "-", State.SUSPENDED) for status in ("USUSP", "SSUSP", "ZOMBI")),
         *((status, "-", State.RUNNING) for status in ("RUN", "UNKWN", "NOVEL")),
-        ("DONE", "-", State.COMPLETED),
+        ("DONE", "TERM_REQUEUE_OWNER: job killed and requeued", State.SUSPENDED),
         ("DONE", "TERM_OWNER: job killed by owner", State.CANCELLED),
         ("EXIT", "-", State.FAILED),
         ("EXIT", "TERM_MEMLIMIT: job killed", State.OUT_OF_MEMORY),
@@ -64,9 +70,41 @@ def test_a_zombie_fails_once_it_has_had_its_time(monkeypatch):
 
 @pytest.mark.parametrize("later", [[], ["Pending: Job has been requeued"]])
 def test_volclava_shows_a_requeue_as_an_exit(later):
-    events = ["Started on <vm>", "Signal <REQUEUE_PEND> requested by user", "Exited with exit code 130."]
+    events = ["Started on <vm>", REQUEUE, "Exited with exit code 130."]
     [info] = ask(NO_COLUMNS, long_form("EXIT", *events[::2]), long_form(None, *events, *later))
     assert not info.state.ended
+
+
+def test_done_is_checked_against_the_history_once():
+    lsf, done = Lsf({}), Reply(row(stat="DONE"))
+    requeued = long_form(None, "Dispatched to <vm>", REQUEUE, "Done successfully.")
+    assert ask(done, requeued, lsf=lsf)[0].state is State.SUSPENDED
+    assert ask(done, FINISHED, lsf=lsf)[0].state is State.COMPLETED
+    assert ask(done, lsf=lsf)[0].state is State.COMPLETED
+
+
+@pytest.mark.parametrize("history", [NO_HISTORY, long_form(None, "Dispatched to <vm>")])
+@pytest.mark.parametrize(("cycle", "wait"), [(CYCLE, 45), (Reply(""), 125)])
+def test_without_a_history_done_must_outlast_two_cycles(monkeypatch, history, cycle, wait):
+    lsf, done, start = Lsf({}), Reply(row(stat="DONE")), time.time()
+
+    def state_after(seconds, *replies):
+        monkeypatch.setattr(scheduler, "time", SimpleNamespace(time=lambda: start + seconds))
+        return ask(done, *replies, lsf=lsf)[0].state
+
+    assert state_after(0, history, cycle) is State.RUNNING
+    assert state_after(wait - 1, history) is State.RUNNING
+    assert state_after(wait + 1) is State.COMPLETED
+
+
+def test_without_a_history_a_job_that_ended_long_ago_is_done():
+    [info] = ask(Reply(row(stat="DONE", finish_time="Jan  2 10:00 2020")), NO_HISTORY, CYCLE)
+    assert info.state is State.COMPLETED
+
+
+def test_a_job_that_was_requeued_after_its_end_can_succeed():
+    run = ["Dispatched to <vm>", "Done successfully."]
+    assert ask(Reply(row(stat="DONE")), long_form(None, *run, REQUEUE, *run))[0].state is State.COMPLETED
 
 
 def test_a_history_that_lags_is_no_requeue():
@@ -75,7 +113,7 @@ def test_a_history_that_lags_is_no_requeue():
 
 
 def test_only_the_last_run_counts():
-    first = ["Dispatched to <a>", "Signal <REQUEUE_PEND> requested by user", "Exited with exit code 130."]
+    first = ["Dispatched to <a>", REQUEUE, "Exited with exit code 130."]
     second = ["Pending: requeued", "Dispatched to 2 Hosts/Processors <2*b> <c>", "Exited with exit code 3."]
     [info] = ask(UNKNOWN, long_form(None, *first, *second))
     assert (info.state, info.exit_code, info.nodes, info.end_time - info.start_time) == (
@@ -102,10 +140,10 @@ def test_a_limit_is_blamed_only_on_evidence(code, tail, state):
 
 
 def test_memory_on_other_hosts_comes_from_lsf():
-    assert ask(Reply(row(stat="DONE", exec_host="2*a:b", max_mem="1.5 Gbytes")))[0].usage == {
-        "peak_rss": 3 << 29
-    }
-    assert ask(Reply(row(stat="DONE", exec_host="a:a", max_mem="1.5 Gbytes")))[0].usage == {}
+    def usage(hosts):
+        return ask(Reply(row(stat="DONE", exec_host=hosts, max_mem="1.5 Gbytes")), FINISHED)[0].usage
+
+    assert (usage("2*a:b"), usage("a:a")) == ({"peak_rss": 3 << 29}, {})
 
 
 def test_a_job_that_can_never_start():
@@ -122,11 +160,11 @@ def test_one_call_for_all_jobs_whatever_its_exit_code():
 
 
 def test_array_elements_and_a_name_with_the_delimiter():
-    listed = row(stat="DONE", job_name="a[1]", job_description=TOKEN) + row(
+    listed = row(stat="PEND", job_name="a[1]", job_description=TOKEN) + row(
         stat="RUN", job_name=f"a{TOKEN}[2]"
     )
     assert [(info.index, info.state) for info in ask(Reply(listed))] == [
-        (1, State.COMPLETED),
+        (1, State.PENDING),
         (2, State.RUNNING),
     ]
     assert ask(Reply(row(stat="RUN", job_name="a^b", job_description=TOKEN)))[0].state is State.RUNNING

@@ -144,11 +144,22 @@ def test_submitting_in_an_outage_makes_one_job(lsf, run, note, outage):
     assert len(lsf.lab.control("jobs")) == jobs + 1
 
 
-@pytest.mark.parametrize(("lsf", "then"), [("lsf", "sleep 200"), ("volclava", "exit 0")], indirect=["lsf"])
-def test_a_requeue_is_followed(lsf, run, note, then):
-    script = f"echo $LSB_JOBID >> {note}; [ $(wc -l < {note}) = 2 ] || {{ brequeue $LSB_JOBID; {then}; }}"
-    result = run(script=script)
+@pytest.mark.parametrize(
+    ("lsf", "then", "copies"),
+    [("lsf", "sleep 200", False), ("lsf", "true", False), ("lsf", "true", True), ("volclava", "true", True)],
+    indirect=["lsf"],
+)
+def test_a_job_that_requeues_itself_is_followed(lsf, run, note, then, copies):
+    helper = lsf.write(
+        f"{note}.sh",
+        f"echo $LSB_JOBID >> {note}\n"
+        f"if [ $(wc -l < {note}) = 2 ]; then rm part.1; touch part.2\n"
+        f"else touch part.1; brequeue $LSB_JOBID; {then}; fi\n",
+    )
+    with lsf.lab.configured(requeue_seconds=1 if then == "true" else 0.1):
+        result = run(command=["sh", helper], copy_output_data=[f"part.* > {note}.out/"] * copies)
     assert result.succeeded and lsf.read(note).decode().split() == [result.job["job_id"]] * 2
+    assert [lsf.exists(f"{note}.out/part.{run}") for run in (1, 2)] == [False, copies]
 
 
 @only("volclava")

@@ -1,4 +1,8 @@
-"""Recorded output of volclava 2.2, for each form of a command that the provider uses."""
+"""
+Recorded output of volclava 2.2, for each form of a command that the provider uses.
+
+It never asks for tables, JSON, a subset of columns, bhist's summary, bpeek or job reports.
+"""
 
 import json
 import re
@@ -53,7 +57,7 @@ def test_a_full_quota_passes():
 @pytest.mark.parametrize(
     ("job_id", "names", "state", "exit_code"),
     [
-        ("4", ["done.bjobs_l"], State.COMPLETED, 0),
+        ("4", ["done.bjobs_l", "done.bhist_l"], State.COMPLETED, 0),
         ("5", ["exit3.bjobs_l", "exit3.bhist_l"], State.FAILED, 3),
         ("5", ["exit3.bjobs_UF", "exit3.bhist_l"], State.FAILED, 3),
         ("6", ["exit130.bjobs_l", "unknown_id.bhist"], State.FAILED, 130),
@@ -101,6 +105,35 @@ def test_details():
     )
 
 
+@pytest.mark.parametrize("name", [name for name in REPLIES if re.search(r"\.bjobs_(l|UF)$", name)])
+def test_every_long_form_is_read(name):
+    [record] = records.read_long(REPLIES[name].stdout, 0)
+    header = "".join(REPLIES[name].stdout.split())
+    assert header.startswith(f"Job<{record.job_id}>") and f"Status<{record.status}>" in header
+
+
+@pytest.mark.parametrize("name", [name for name in REPLIES if re.match(r"format\.(field_|o_delim)", name)])
+def test_any_refusal_of_columns_leads_to_the_long_form(name):
+    answers, _ = converse(Lsf({}).query([JobRef("8")]), REPLIES[name], REPLIES["running.bjobs_l"])
+    assert answers[JobRef("8")][0].state is State.RUNNING
+
+
+@pytest.mark.parametrize("name", ["no_jobs.bjobs", "no_jobs.bjobs_a_queue"])
+def test_no_jobs(name):
+    assert converse(Lsf({}).list_jobs(0, None, None), REPLIES["format.noheader"], REPLIES[name])[0] == []
+
+
+def test_a_listing_tells_a_kill_from_a_failure():
+    names = ("format.noheader", "bkill.running.bjobs_l", "bkill.running.bhist_l")
+    [info], _ = converse(Lsf({}).list_jobs(400 * 86400, None, None), *(REPLIES[name] for name in names))
+    assert info.state is State.CANCELLED
+
+
+def test_an_unknown_name():
+    replies = [REPLIES[name] for name in ("format.noheader", "by_name.unknown", "by_name.bhist_unknown")]
+    assert converse(Lsf({}).find(JobRef("", "token", "nosuch")), *replies)[0] == []
+
+
 def test_an_unknown_job():
     assert ask("99999", "unknown_id.bjobs", "unknown_id.bhist") == []
     assert records.read_unknown(REPLIES["unknown_id.two"].stderr) == {"99998", "99999"}
@@ -116,7 +149,7 @@ def test_the_refused_form_and_the_history_are_asked_for_once():
 
 @pytest.mark.parametrize(
     "name",
-    ["mbatchd_frozen.bjobs", "mbatchd_down.bjobs", "mbatchd_down.bjobs_ntries", "lim_down.bjobs_ntries"],
+    [name for name in REPLIES if re.fullmatch(r"\w+_(frozen|down)\.bjobs(_ntries)?", name)],
 )
 def test_an_outage_is_no_answer(name):
     with pytest.raises(Unreachable, match=re.escape(REPLIES[name].stderr.splitlines()[0])):
@@ -131,6 +164,12 @@ def test_an_outage_is_no_answer(name):
         ("array.bkill_element", ["12[3]"]),
         ("array.bkill_finished", ["12"]),
         ("cleaned.bkill", ["5"]),
+        ("bkill.running", ["8"]),
+        ("bkill.pending", ["9"]),
+        ("bkill.trapped", ["48"]),
+        ("bkill.finished", ["4"]),
+        ("unknown_id.bkill", ["99999"]),
+        ("host_lost.bkill", ["50"]),
     ],
 )
 def test_bkill_replies(name, ids):

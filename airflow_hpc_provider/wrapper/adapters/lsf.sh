@@ -10,31 +10,37 @@ fatal_signals+=(USR2)
 # This was set for bsub, which passes its whole environment on.
 unset LSB_NTRIES
 
-ask_lsf() {
-  LSB_NTRIES=1 PATH=$PATH${LSF_BINDIR:+:$LSF_BINDIR} timeout 10 "$@" "$job_id${array_index:+[$array_index]}"
-} 2>/dev/null
-
-# A job stays RUN for seconds after brequeue. Its history tells at once, but is too costly to read for every job.
-asked_for_requeue() {
-  local history
-  grep -qs brequeue "$hpc_control"/{script,pre_exec,post_exec} || return
-  history=$(ask_lsf bhist -l)
-  [[ ${history##*: Starting (} == *": Signal <REQUEUE"* ]]
+has_output_targets() {
+  local position
+  for ((position = 0; position < ${#outputs[@]}; position += 4)); do
+    [[ ${outputs[position]} == find ]] || return 0
+  done
+  return 1
 }
 
+# An event log can be huge, and the watcher reads it once for all jobs. A job reads it itself to keep an
+# interrupted run's outputs from their targets, or to finish sooner.
+is_history_worth_reading() {
+  if [[ $array_index ]]; then
+    ((SECONDS >= 60)) && has_output_targets
+  else
+    [[ $VOLCLAVA_VERSION ]] || has_output_targets
+  fi
+}
+
+# After brequeue, bjobs goes on saying RUN, and then DONE. Only the history tells at once.
 still_running() {
-  local reply row=$'\n'"$job_id +[^ ]+ +([A-Z]+) "
+  local history run
   [[ $LSB_JOBID ]] || return 0
-  asked_for_requeue && return 1
-  reply=$(ask_lsf bjobs -w)
-  [[ $reply =~ $row ]] || return 2
-  case ${BASH_REMATCH[1]} in
-    RUN) return 0 ;;
-    EXIT) return 1 ;;
-    # PEND may come from a snapshot that is older than this job's start.
-    *) return 2 ;;
-  esac
-}
+  is_history_worth_reading || return 2
+  history=$(LSB_NTRIES=1 PATH=$PATH${LSF_BINDIR:+:$LSF_BINDIR} timeout 5 bhist -l "$job_id${array_index:+[$array_index]}")
+  run=${history##*: Starting (}
+  # It may be unreadable, cut short, or end with an earlier run.
+  [[ $run == "$history" || $run != *"Summary of time"* || $run =~ :\ (Done|Exited|Pending|Unknown) ]] && return 2
+  [[ $run == *": Signal <REQUEUE"* ]] && return 1
+  # IBM's LSF can publish its log late, so there the lack of a request proves nothing.
+  [[ $VOLCLAVA_VERSION && $run != *": Signal <KILL"* ]] || return 2
+} 2>/dev/null
 
 # LSF would spool these files until the end, so it is never told of them.
 resolve_log() {

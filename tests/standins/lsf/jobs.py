@@ -165,6 +165,7 @@ class Queue:
             "LSB_HOSTS": " ".join(job.hosts),
             "LSB_MCPU_HOSTS": "".join(f"{host} {slots} " for host, slots in Counter(job.hosts).items()),
             "LS_SUBCWD": asked.directory,
+            **({} if self.settings["ibm"] else {"VOLCLAVA_VERSION": "22"}),
         }
         directory = asked.directory if os.path.isdir(asked.directory) else "/tmp"
         with (
@@ -190,7 +191,7 @@ class Queue:
         code = process.returncode
         self._finish(job, 128 - code if code < 0 else code, spool)
         if job.term == "REQUEUE_OWNER":
-            # For a moment, a requeued job reads as ended.
+            # Until the master's next cycle a requeued job reads as ended, even as DONE.
             await asyncio.sleep(self.settings["requeue_seconds"])
             job.status, job.hosts, job.max_memory = "PEND", (), 0
             job.start = job.end = job.exit_code = job.term = None

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.labs.base import as_user, require
-from tests.labs.sites import POLL_INTERVAL, Site
+from tests.labs.sites import Site
 from tests.labs.sshd import SshLab
 
 COMMANDS = ["bsub", "bjobs", "bhist", "bkill", "brequeue", "bstop", "bresume", "bparams", "lsid", "lsadmin"]
+# In IBM's dialect each success waits for a query.
+POLL_INTERVAL = 0.3
 # Every host of the stand-in is this machine.
 BLAUNCH = """hosts=$3; shift 3
 for _ in $hosts; do ((++rank)); LSF_PM_TASKID=$rank "$@" & started+=($!); done

@@ -4,6 +4,7 @@ import asyncio
 import fnmatch
 import json
 import marshal
+import math
 import os
 import signal
 import sys
@@ -132,6 +133,7 @@ def resume(job, _):
 def bparams(arguments):
     split(arguments, ["-l", *["-a"] * IBM], [])
     values = {"MAX_JOB_ARRAY_SIZE": SETTINGS["max_array_size"], "RESOURCE_RESERVE_PER_TASK": "N"}
+    values["MBD_SLEEP_TIME"] = f"{math.ceil(SETTINGS['requeue_seconds'])} (seconds)"
     return "".join(f"    {name} = {value}\n" for name, value in values.items() if arguments), "", 0
 
 

@@ -12,6 +12,9 @@ RULE = "-" * 78 + "\n"
 
 
 def _reason(job):
+    # Whether IBM's LSF would name the requeue here is not known, so this takes the worse case.
+    if job.status == "DONE" and job.term == "REQUEUE_OWNER":
+        return None
     return f"TERM_{job.term}: {TERM_TEXTS[job.term]}" if job.term and job.ended else None
 
 

@@ -14,8 +14,6 @@ _LIVE_STATES = {
     "USUSP": State.SUSPENDED,
     "SSUSP": State.SUSPENDED,
 }
-_SUCCEEDED = ("DONE", "PDONE", "POST_DONE")
-_ENDED = (*_SUCCEEDED, "EXIT", "ZOMBI")
 _REQUEUES = ("REQUEUE_OWNER", "REQUEUE_ADMIN", "REQUEUE_RC", "CHKPNT", "OTHER", "MC_RECALL")
 _CAUSES = {
     f"TERM_{reason}": state
@@ -41,16 +39,20 @@ def lacks_cause(record: Record) -> bool:
     return record.status == "EXIT" and not _term(record)
 
 
+def looks_successful(record: Record) -> bool:
+    return record.is_done and not _term(record)
+
+
 def may_return(record: Record) -> bool:
     """It reads as ended, but LSF may be about to queue it again, or to hear from its host."""
-    if record.status != "EXIT":
+    if record.status != "EXIT" and not record.is_done:
         return record.status == "ZOMBI"
-    return (_term(record) or "").removeprefix("TERM_") in _REQUEUES or "REQUEUE" in (record.signalled or "")
+    return (_term(record) or "").removeprefix("TERM_") in _REQUEUES or record.is_to_be_requeued
 
 
 def job_info(record: Record, *, give_time: bool = False) -> JobInfo:
     """With ``give_time``, a job that may return counts as suspended."""
-    ended = record.status in _ENDED and not give_time
+    ended = (record.is_done or record.status in ("EXIT", "ZOMBI")) and not give_time
     if ended:
         state, reason = _ending(record)
     elif give_time:
@@ -90,7 +92,9 @@ def _ending(record: Record) -> tuple[State, str | None]:
     # A killed job can be DONE, after "bkill -d" or if it trapped the signal.
     if term := _term(record):
         return _CAUSES.get(term, State.FAILED), record.exit_reason
-    if record.status in _SUCCEEDED:
+    if record.is_to_be_requeued:
+        return State.PREEMPTED, record.signalled
+    if record.is_done:
         return State.COMPLETED, None
     return _weigh_evidence(record)
 
@@ -98,7 +102,7 @@ def _ending(record: Record) -> tuple[State, str | None]:
 def _weigh_evidence(record: Record) -> tuple[State, str | None]:
     """volclava names no cause, and ends a job in the same way for bkill and for its memory."""
     if record.signalled:
-        return State.PREEMPTED if "REQUEUE" in record.signalled else State.CANCELLED, record.signalled
+        return State.CANCELLED, record.signalled
     code = record.exit_code or 0
     if record.run_limit and record.start_time and record.end_time and code > 128:
         slack = _SCHEDULER_TICK if code == _RUN_LIMIT_CODE else 0

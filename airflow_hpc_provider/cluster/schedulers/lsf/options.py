@@ -18,20 +18,8 @@ IBM_ONLY_FLAGS = frozenset(
         *("-data", "-datachk", "-datagrp", "-env", "-eo", "-Ep", "-eptl", "-ext", "-extsched", "-freq"),
         *("-gpu", "-hl", "-hostfile", "-jobaff", "-jsdl", "-jsm", "-json", "-ln_mem", "-ln_slots", "-Lp"),
         *("-mig", "-Ne", "-network", "-nnodes", "-notify", "-oo", "-outdir", "-ptl", "-rcacct", "-rn"),
-        *(
-            "-rnc",
-            "-sla",
-            "-stage",
-            "-step_cgroup",
-            "-ti",
-            "-tty",
-            "-ul",
-            "-wa",
-            "-We",
-            "-wt",
-            "-XF",
-            "-yaml",
-        ),
+        *("-rnc", "-sla", "-stage", "-step_cgroup", "-ti", "-tty", "-ul", "-wa", "-We", "-wt"),
+        *("-XF", "-yaml"),
     }
 )
 """volclava takes many of these for a shorter flag, and their value for the command to run."""

@@ -68,6 +68,14 @@ class Record:
     signalled: str | None = None
     """From bhist: the last request to kill or requeue the latest run."""
 
+    @property
+    def is_done(self) -> bool:
+        return self.status in ("DONE", "PDONE", "POST_DONE")
+
+    @property
+    def is_to_be_requeued(self) -> bool:
+        return "REQUEUE" in (self.signalled or "")
+
 
 def read_unknown(text: str) -> set[str]:
     """The ids or names that bjobs says it does not know."""
@@ -159,10 +167,10 @@ def _apply_event(record: Record, event: str, time: int | None) -> None:
     if packed.startswith("Submitted"):
         record.submit_time = time
         record.queue = _find(r"toQueue<([^>]*)>", packed)
-    elif status == "PEND":
-        # Only the latest run of a requeued job counts.
+    elif status == "PEND" or (status == "RUN" and record.end_time):
+        # Only the latest run counts. A job that is requeued after it has ended gets no Pending event.
         record.exit_code = record.exit_reason = record.signalled = record.start_time = record.end_time = None
-    elif status == "RUN":
+    if status == "RUN":
         record.start_time = record.start_time or time
         if hosts := _find(r"^(?:Dispatched|[Ss]tarted)[^<]*((?:<[^>]*>)+)", packed):
             record.hosts = _hosts(hosts[1:-1].split("><"))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,17 +18,18 @@ from airflow_hpc_provider.cluster.schedulers.lsf.site import INSPECT, Site, read
 from airflow_hpc_provider.exceptions import InvalidArgument, RemoteError, Unreachable
 from airflow_hpc_provider.jobs import shell
 from airflow_hpc_provider.jobs.request import Plan, Request
-from airflow_hpc_provider.jobs.states import Answer, JobInfo, JobRef
+from airflow_hpc_provider.jobs.states import Answer, JobInfo, JobRef, State
 
 RETURN_SECONDS = 600
 """How long a ZOMBI job, or one that ended to be requeued, is given to come back."""
 EVENT_FILES = 3
 """How many of its event logs bhist reads. Each can hold 100,000 jobs."""
 
+_DEFAULT_CYCLE_SECONDS = 60
 # To bkill, 0 means every job.
 _JOB_ID = re.compile(r"([1-9]\d{0,9})(?:\[([1-9]\d{0,9})\])?", re.ASCII)
 _COLUMNS = ("-noheader", "-o", f"{' '.join(records.FIELDS)} delimiter='{records.DELIMITER}'")
-_Run = tuple[str, int | None, int | None]
+_Run = tuple[str, int | None, int | None, int | None]
 
 
 def _command(*words: str) -> str:
@@ -42,16 +45,20 @@ def _bjobs(*words: str) -> str:
     )
 
 
-def _history(*words: str) -> Dialogue[list[Record]]:
+def _history(*words: str, files: int = EVENT_FILES) -> Dialogue[list[Record]]:
     """Many login nodes cannot read the event log, so a failure only means that nothing more is known."""
-    reply = yield f"{_command('bhist', '-l', '-n', str(EVENT_FILES), *words)} 2>/dev/null || true"
+    reply = yield f"{_command('bhist', '-l', '-n', str(files), *words)} 2>/dev/null || true"
     # A record that was cut short has no summary, and may lack its last events.
     return records.read_long(reply.stdout.rpartition("Summary of time")[0], time.time())
 
 
 def _add_array_signals(found: Iterable[Record]) -> Dialogue[None]:
     """volclava leaves a signal for a whole array out of its elements' histories. Its timeline has it."""
-    killed = [r for r in found if r.index and r.start_time and (r.exit_code or 0) > 128 and not r.signalled]
+    killed = [
+        record
+        for record in filter(causes.lacks_cause, found)
+        if record.index and record.start_time and (record.exit_code or 0) > 128 and not record.signalled
+    ]
     if not killed:
         return
     start = _since(min(record.start_time or 0 for record in killed))
@@ -87,7 +94,7 @@ def _records_of(job: JobRef, found: Mapping[str, list[Record]]) -> list[Record]:
 
 
 def _run(record: Record) -> _Run:
-    return record.job_id, record.index, record.start_time
+    return record.job_id, record.index, record.start_time, record.end_time
 
 
 class Lsf(Scheduler):
@@ -98,6 +105,9 @@ class Lsf(Scheduler):
         self._has_columns = True
         self._signalled: dict[_Run, str | None] = {}
         self._awaited_since: dict[_Run, float] = {}
+        self._done_from: dict[_Run, float] = {}
+        """The time from which a DONE is final."""
+        self._cycle_seconds: int | None = None
 
     def needs_site(self, request: Request) -> bool:
         return plan.needs_site(request)
@@ -114,48 +124,78 @@ class Lsf(Scheduler):
     def query(self, jobs: Sequence[JobRef]) -> Dialogue[dict[JobRef, list[JobInfo]]]:
         asked = [job for job in jobs if _JOB_ID.fullmatch(job.job_id)]
         answers: dict[JobRef, list[Record]] = {job: [] for job in set(jobs) - set(asked)}
+        now = time.time()
         if asked:
             listed, unknown = yield from self._list(*sorted({_bare_id(job) for job in asked}))
             current = _by_id(listed)
             answered = unknown | current.keys()
             answers |= {job: _records_of(job, current) for job in asked if _bare_id(job) in answered}
-            yield from self._consult_history(answers)
-        return {job: [self._info(record) for record in found] for job, found in answers.items()}
+            yield from self._consult_history(answers, now)
+        for memory in (self._signalled, self._awaited_since, self._done_from):
+            _trim(memory)
+        return {job: [self._info(record, now) for record in found] for job, found in answers.items()}
 
-    def _consult_history(self, answers: dict[JobRef, list[Record]]) -> Dialogue[None]:
-        """One bhist call: for jobs that bjobs has forgotten, and once for each that ended with no cause."""
+    def _consult_history(self, answers: dict[JobRef, list[Record]], now: float) -> Dialogue[None]:
+        """One bhist call: for jobs that bjobs has forgotten, and for endings that it leaves in doubt."""
         forgotten = [job for job, found in answers.items() if not found and _JOB_ID.fullmatch(job.job_id)]
+        listed = [(job, record) for job, found in answers.items() for record in found]
         # Where LSF has columns it also names causes, and none means that the program failed.
-        ended = [
-            (job, record)
-            for job, found in answers.items()
-            for record in found
-            if causes.lacks_cause(record) and not self._has_columns
+        failed = [(job, r) for job, r in listed if causes.lacks_cause(r) and not self._has_columns]
+        done = [
+            (job, r)
+            for job, r in listed
+            if causes.looks_successful(r) and self._done_from.get(_run(r), math.inf) > now
         ]
-        unexplained = {job for job, record in ended if _run(record) not in self._signalled}
+        unexplained = {job for job, record in failed if _run(record) not in self._signalled}
+        in_doubt = unexplained | {job for job, _ in done}
         past: dict[str, list[Record]] = {}
-        if ids := {_bare_id(job) for job in (*forgotten, *unexplained)}:
-            past = _by_id((yield from _history(*sorted(ids))))
+        if ids := {_bare_id(job) for job in (*forgotten, *in_doubt)}:
+            # The current log has all events of the jobs that bjobs still knows.
+            past = _by_id((yield from _history(*sorted(ids), files=EVENT_FILES if forgotten else 1)))
         answers |= {job: _records_of(job, past) for job in forgotten}
-        latest = {(job, record.index): record for job in unexplained for record in _records_of(job, past)}
-        yield from _add_array_signals(latest.values())
-        for job, record in ended:
-            known = latest.get((job, record.index), record)
-            if known.status == "EXIT":
-                record.signalled = self._signalled.setdefault(_run(record), known.signalled)
-            elif known.start_time == record.start_time:
-                # The event log lags behind.
-                record.signalled = known.signalled
-            else:
-                record.signalled = "Signal <REQUEUE> requested since bjobs answered"
-        _trim(self._signalled)
+        latest = {(job, record.index): record for job in in_doubt for record in _records_of(job, past)}
+        yield from _add_array_signals(record for (job, _), record in latest.items() if job in unexplained)
+        for job, record in failed:
+            self._weigh_exit(record, latest.get((job, record.index), record))
+        for job, record in done:
+            self._weigh_done(record, latest.get((job, record.index)))
+        if unproven := [r for _, r in done if not r.is_to_be_requeued and _run(r) not in self._done_from]:
+            wait = 2 * (yield from self._read_cycle()) + 5
+            # bjobs gives whole minutes.
+            self._done_from |= {_run(r): min(now, (r.end_time or now) + 60) + wait for r in unproven}
 
-    def _info(self, record: Record) -> JobInfo:
-        if not causes.may_return(record):
-            return causes.job_info(record)
-        since = self._awaited_since.setdefault(_run(record), time.monotonic())
-        _trim(self._awaited_since)
-        return causes.job_info(record, give_time=time.monotonic() - since < RETURN_SECONDS)
+    def _weigh_exit(self, record: Record, known: Record) -> None:
+        if known.status == "EXIT":
+            record.signalled = self._signalled.setdefault(_run(record), known.signalled)
+        elif known.start_time == record.start_time:
+            # The event log lags behind.
+            record.signalled = known.signalled
+        else:
+            record.signalled = "Signal <REQUEUE> requested since bjobs answered"
+
+    def _weigh_done(self, record: Record, known: Record | None) -> None:
+        """A job that exits 0 after brequeue is DONE until the master's next cycle."""
+        if known and known.is_to_be_requeued:
+            record.signalled = known.signalled
+            self._done_from.pop(_run(record), None)
+        elif known and known.is_done:
+            self._done_from[_run(record)] = 0
+
+    def _read_cycle(self) -> Dialogue[int]:
+        if self._cycle_seconds is None:
+            reply = yield f"{_command('bparams', '-l')} || true"
+            found = re.search(r"MBD_SLEEP_TIME = (\d+)", reply.stdout)
+            self._cycle_seconds = int(found[1]) if found else _DEFAULT_CYCLE_SECONDS
+        return self._cycle_seconds
+
+    def _info(self, record: Record, now: float) -> JobInfo:
+        if causes.may_return(record):
+            since = self._awaited_since.setdefault(_run(record), time.monotonic())
+            return causes.job_info(record, give_time=time.monotonic() - since < RETURN_SECONDS)
+        if record.is_done and self._done_from.get(_run(record), 0) > now:
+            reason = "DONE, but bhist cannot yet tell whether it is being requeued"
+            return replace(causes.job_info(record, give_time=True), state=State.RUNNING, reason=reason)
+        return causes.job_info(record)
 
     def _list(self, *selection: str) -> Dialogue[tuple[list[Record], set[str]]]:
         """What bjobs lists, and the ids that it says it does not know."""
@@ -207,7 +247,13 @@ class Lsf(Scheduler):
         past: list[Record] = []
         if since:
             past = yield from _history("-d", "-C", _since(cutoff), *selection)
-        latest = {(record.job_id, record.index): record for record in (*past, *listed)}
+            yield from _add_array_signals(past)
+        latest = {(record.job_id, record.index): record for record in past}
+        for record in listed:
+            known = latest.get((record.job_id, record.index))
+            if known and known.status == record.status:
+                record.signalled = known.signalled
+            latest[record.job_id, record.index] = record
         rows = [causes.job_info(record) for record in latest.values()]
         # bjobs gives whole minutes.
         rows = [row for row in rows if not row.state.ended or (since and (row.end_time or 0) >= cutoff - 60)]
