@@ -40,10 +40,14 @@ class Follower:
         *,
         show_output_in_try: int | None = None,
         on_change: Callable[[Status], None] = lambda _: None,
-        ask_at_once: bool = False,
+        on_seen_live: Callable[[], None] | None = None,
         rewind: Callable[[str | None], str | None] = lambda shown: shown,
     ) -> None:
-        """``rewind`` is given the record of the output already shown, and may return an earlier one."""
+        """
+        With ``on_seen_live`` the scheduler is asked at once. It is called if the job is queued or running.
+
+        ``rewind`` is given the record of the output already shown, and may return an earlier one.
+        """
         self._watcher, self._manifest, self._log = watcher, manifest, log
         self._session = session = watcher.session
         self._folder = manifest.folder
@@ -57,13 +61,11 @@ class Follower:
             shares = min(manifest.elements, _ELEMENTS_SHOWN)
             self._output = OutputRelay(session, self._folder, show_output_in_try, log, shares)
         self._submission: asyncio.Task[None] | None = None
-        self._batch_ended = asyncio.Event()
+        self._batch_ended: asyncio.Event | None = None
         self._cancelled = False
-        self._ask_at_once, self._rewind = ask_at_once, rewind
+        self._on_seen_live, self._rewind = on_seen_live, rewind
         self._queries_asked = 0
         self._has_heard_from_scheduler = False
-        self.seen_live = asyncio.Event()
-        """Set once the scheduler has said that the job is still queued or running."""
 
     async def run(self) -> Outcome:
         folder = self._folder
@@ -122,7 +124,7 @@ class Follower:
 
     async def _await_batch_end(self) -> None:
         while not self._submitted_has_ended:
-            self._batch_ended.clear()
+            self._batch_ended = asyncio.Event()
             await self._batch_ended.wait()
 
     @property
@@ -151,7 +153,7 @@ class Follower:
             await self._read_journals(changed[start : start + _UNITS_PER_TURN])
         if rows is not None:
             await self._weigh(rows)
-        if all_ended := self._submitted_has_ended:
+        if (all_ended := self._submitted_has_ended) and self._batch_ended:
             self._batch_ended.set()
         finished = submitted_all and all_ended
         if not finished:
@@ -212,12 +214,12 @@ class Follower:
             if position % _UNITS_PER_TURN == 0:
                 await asyncio.sleep(0)
             is_live = row is not None and not row.state.ended
-            if is_live and number not in self._ledger.open:
-                self.seen_live.set()
+            known = self._ledger.open.get(number)
+            if is_live and self._on_seen_live and (known is None or known.journal.end is None):
+                self._on_seen_live()
+            if is_live and not known:
                 continue
             unit = self._ledger.unit(number)
-            if is_live and unit.journal.end is None:
-                self.seen_live.set()
             # A wrapper that finds the folder marked fails at once, and writes no journal to wait for.
             if self._cancelled and not unit.journal.runs and (row is None or row.state is State.FAILED):
                 await self._settle(number, Ending(State.CANCELLED))
@@ -230,7 +232,7 @@ class Follower:
 
     def _schedule_query(self) -> None:
         in_doubt = any(unit.awaits_scheduler for unit in self._ledger.open.values())
-        if self._ask_at_once and self._submitter.batches and not self._has_heard_from_scheduler:
+        if self._on_seen_live and self._submitter.batches and not self._has_heard_from_scheduler:
             self._watcher.hurry(self._subscription, 0)
         elif (in_doubt or self._cancelled) and self._queries_asked < len(_QUERY_DELAYS):
             self._watcher.hurry(self._subscription, _QUERY_DELAYS[self._queries_asked])

@@ -139,8 +139,9 @@ class Launcher:
             return manifest, Outcome.from_json(outcome)
 
         async def follow_until_seen_live(watcher: Watcher) -> None:
-            follower = Follower(watcher, manifest, TaskLog(SILENT), ask_at_once=True)
-            run, live = asyncio.create_task(follower.run()), asyncio.create_task(follower.seen_live.wait())
+            seen_live = asyncio.Event()
+            follower = Follower(watcher, manifest, TaskLog(SILENT), on_seen_live=seen_live.set)
+            run, live = asyncio.create_task(follower.run()), asyncio.create_task(seen_live.wait())
             await asyncio.wait(
                 [run] if cancelled is not None else [run, live], return_when=asyncio.FIRST_COMPLETED
             )
