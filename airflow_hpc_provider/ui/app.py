@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import gc
+import gzip
+import mimetypes
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Annotated
 from urllib.parse import quote, urlencode
 from uuid import UUID
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import requires_access_dag
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query
 from fastapi.responses import FileResponse, HTMLResponse, Response
 
 from airflow_hpc_provider.jobs.layout import plain_name
@@ -17,7 +23,7 @@ from airflow_hpc_provider.trace.fields import TraceError
 from airflow_hpc_provider.trace.report import Served, render_run
 from airflow_hpc_provider.trace.report.rendering import static_files
 from airflow_hpc_provider.trace.writing import format_table
-from airflow_hpc_provider.ui.store import RUN_KEYS, TASK_KEYS, Run, read_run
+from airflow_hpc_provider.ui.store import RUN_KEYS, TASK_KEYS, Run, has_run, read_run
 from airflow_hpc_provider.ui.task_page import render_task
 from airflow_hpc_provider.ui.tries import Try, every_job
 
@@ -35,24 +41,55 @@ guarded = APIRouter(
 
 
 @app.get("/static/{version}/{name}")
-def static(name: str) -> FileResponse:
+def static(name: str, accept_encoding: Annotated[str, Header()] = "") -> Response:
     if name not in static_files():
         raise HTTPException(404, "No such file")
-    return FileResponse(
-        static_files()[name], headers={"Cache-Control": "private, max-age=31536000, immutable"}
-    )
+    headers = {"Cache-Control": "private, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if "gzip" not in accept_encoding:
+        return FileResponse(static_files()[name], headers=headers)
+    media_type, _ = mimetypes.guess_type(name)
+    return Response(_compressed(name), media_type=media_type, headers={**headers, "Content-Encoding": "gzip"})
+
+
+@cache
+def _compressed(name: str) -> bytes:
+    """Airflow would compress plotly's 4.7 MB again for each browser, in its event loop."""
+    return gzip.compress(static_files()[name].read_bytes(), compresslevel=5)
 
 
 @guarded.get("/run")
-def run_page(dag_id: str, run_id: str) -> HTMLResponse:
-    run = _read(dag_id, run_id)
+def run_page(dag_id: str, run_id: str, with_jobs: bool = False) -> HTMLResponse:
+    """The page comes empty at first, so that the browser loads plotly while the jobs are being read."""
     query = urlencode({"run_id": run_id})
+    served = Served(_STATIC_URL, f"trace?{query}")
+    if with_jobs:
+        return HTMLResponse(_run_with_jobs(dag_id, run_id, query, served), headers=_PRIVATE)
+    if not has_run(dag_id, run_id):
+        raise _no_run(dag_id, run_id)
+    served = served._replace(is_live=True, filled_url=f"run?{query}&with_jobs=1")
+    return HTMLResponse(render_run([], dag_id, run_id, served), headers=_PRIVATE)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large run makes enough objects to have the server's whole heap searched twice, for no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
+def _run_with_jobs(dag_id: str, run_id: str, query: str, served: Served) -> bytes:
+    run = _read(dag_id, run_id)
     jobs = []
     for owner, job in every_job(run.tries, _now()):
         job.link = _try_url(query, owner, back=True)
         jobs.append(job)
-    served = Served(_STATIC_URL, f"trace?{query}", run.is_live)
-    return HTMLResponse(render_run(jobs, dag_id, run_id, served, run.notes), headers=_PRIVATE)
+    return render_run(jobs, dag_id, run_id, served._replace(is_live=run.is_live), run.notes)
 
 
 @guarded.get("/trace")
@@ -106,7 +143,11 @@ app.include_router(guarded)
 def _read(dag_id: str, run_id: str, task_id: str | None = None, map_index: int = -1) -> Run:
     if run := read_run(dag_id, run_id, task_id, map_index, RUN_KEYS if task_id is None else TASK_KEYS):
         return run
-    raise HTTPException(404, f"The DAG {dag_id} has no run {run_id}")
+    raise _no_run(dag_id, run_id)
+
+
+def _no_run(dag_id: str, run_id: str) -> HTTPException:
+    return HTTPException(404, f"The DAG {dag_id} has no run {run_id}")
 
 
 def _try_url(run_query: str, one: Try, back: bool) -> str:

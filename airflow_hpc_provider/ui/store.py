@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from airflow.models.dagrun import DagRun
@@ -12,7 +10,8 @@ from airflow.models.task_coordinates import public_map_index_expression
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import build_xcom_read_query, xcom_entity
 from airflow.utils.session import create_session
-from sqlalchemy import select
+from pydantic_core import from_json
+from sqlalchemy import Select, Text, cast, select
 
 from airflow_hpc_provider.ui.tries import Try
 
@@ -23,7 +22,7 @@ _LIVE = ("queued", "running")
 
 STORED_ELSEWHERE = (
     "Some figures are missing, because a custom XCom backend keeps them outside Airflow's database. "
-    "Raise that backend's size threshold to see them."
+    "With the object storage backend, the commands 'airflow hpc report' and 'airflow hpc trace' fetch them."
 )
 
 
@@ -49,15 +48,17 @@ def read_run(
     chosen = [TaskInstance.dag_id == dag_id, TaskInstance.run_id == run_id]
     if task_id is not None:
         chosen += [TaskInstance.task_id == task_id, mapped == map_index]
+    # Ids are matched, and values parsed, as text: the driver's own conversions take twice as long.
     instances = select(
-        *(TaskInstance.id, TaskInstance.task_id, mapped, TaskInstance.region_id, TaskInstance.region_index),
+        *(cast(TaskInstance.id, Text), TaskInstance.id, TaskInstance.task_id, mapped),
+        *(TaskInstance.region_id, TaskInstance.region_index),
         *(TaskInstance.try_number, TaskInstance.state, TaskInstance.working_set),
     )
     xcom = xcom_entity(build_xcom_read_query(producer_ids=select(TaskInstance.id).where(*chosen)))
-    values = select(xcom.task_instance_id, xcom.key, xcom.value).where(xcom.key.in_(keys))
+    values = select(cast(xcom.task_instance_id, Text), xcom.key, cast(xcom.value, Text))
 
     with create_session(scoped=False) as session:
-        state = session.scalar(select(DagRun.state).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))
+        state = session.scalar(_state_of(dag_id, run_id))
         if state is None:
             return None
         every_try = {"include_all_attempts": True}
@@ -65,13 +66,24 @@ def read_run(
             instances.where(*chosen).order_by(TaskInstance.id), execution_options=every_try
         )
         tries = {
-            key: Try(key, task, index, (region, position), number, task_state, bool(is_current))
-            for key, task, index, region, position, number, task_state, is_current in rows
+            owner: Try(try_id, task, index, (region, position), number, task_state, bool(is_current))
+            for owner, try_id, task, index, region, position, number, task_state, is_current in rows
         }
-        for owner, key, value in session.execute(values, execution_options=every_try):
+        for owner, key, text in session.execute(
+            values.where(xcom.key.in_(keys)), execution_options=every_try
+        ):
             if owner in tries:  # Unless it began between the two queries.
-                tries[owner].xcom[key] = _plain(value)
+                tries[owner].xcom[key] = plain_value(text)
     return Run(state in _LIVE, list(tries.values()))
+
+
+def has_run(dag_id: str, run_id: str) -> bool:
+    with create_session(scoped=False) as session:
+        return session.scalar(_state_of(dag_id, run_id)) is not None
+
+
+def _state_of(dag_id: str, run_id: str) -> Select[Any]:
+    return select(DagRun.state).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id)
 
 
 def live_runs() -> set[tuple[str, str]]:
@@ -81,9 +93,10 @@ def live_runs() -> set[tuple[str, str]]:
         return {(dag_id, run_id) for dag_id, run_id in rows}
 
 
-def _plain(value: Any) -> Any:
-    """Airflow stores some values as JSON text. No object is ever rebuilt from one here."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return json.loads(value)
-    return value
+def plain_value(stored: str | bytes | None) -> Any:
+    """Airflow encodes some values as JSON twice. No object is ever rebuilt from one here."""
+    try:
+        value = from_json(stored or "null")
+    except ValueError:
+        return stored
+    return plain_value(value) if isinstance(value, str) else value

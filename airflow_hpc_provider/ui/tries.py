@@ -44,8 +44,9 @@ class Try:
     @property
     def is_stored_elsewhere(self) -> bool:
         """A custom XCom backend leaves a reference in place of a value."""
-        keys = self.xcom.keys() if self.has_job else self.xcom.keys() & {"job_details"}
-        return any(isinstance(self.xcom[key], str) for key in keys)
+        return str in map(type, self.xcom.values()) and (
+            self.has_job or isinstance(self.xcom.get("job_details"), str)
+        )
 
     @property
     def is_waiting(self) -> bool:
@@ -89,15 +90,18 @@ class Try:
             # The limit is for each element, and says nothing about the time of the whole.
             whole.time_limit = None
             whole.note = whole.note or f"{progress['done']:,} of {progress['total']:,} elements"
+        jobs = ("traces" in self.xcom and self._elements(whole)) or [whole]
+        for job in jobs:
+            # A cached record names the task that first ran the job.
+            job.task, job.has_ranks = self.task_id, whole.has_ranks
+        return jobs
+
+    def _elements(self, whole: Job) -> list[Job]:
         causes = {failure.get("index"): failure.get("state") for failure in self.failures}
-        elements = [
+        return [
             Job.of_trace({**whole.trace, **element}, CACHED if whole.state == CACHED else causes.get(index))
             for index, element in enumerate(self.records("traces"))
         ]
-        for job in elements or [whole]:
-            # A cached record names the task that first ran the job.
-            job.task, job.has_ranks = self.task_id, whole.has_ranks
-        return elements or [whole]
 
     def _trace_so_far(self) -> dict[str, Any]:
         job, details = self.mapping("job"), self.mapping("job_details")

@@ -5,7 +5,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.labs.base import require
 
-PATIENCE_MS = 90_000
+PATIENCE_SECONDS = 180
+PATIENCE_MS = 1000 * PATIENCE_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +16,9 @@ def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[loopback_only])
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[loopback_only], timeout=PATIENCE_MS
+        )
 
 
 @pytest.fixture

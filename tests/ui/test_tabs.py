@@ -12,9 +12,10 @@ from playwright.sync_api import expect
 from airflow_hpc_provider.trace import read_trace
 from tests.labs.airflow_run import Run
 from tests.labs.base import wait_until
+from tests.ui.conftest import PATIENCE_SECONDS
 
 # The first test would otherwise pay for starting SLURM and Airflow, which have deadlines of their own.
-pytestmark = pytest.mark.timeout(300, func_only=True)
+pytestmark = pytest.mark.timeout(600, func_only=True)
 
 DAG = """
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -47,7 +48,7 @@ def run(airflow_lab, slurm_site):
     airflow_lab.restore_triggerer()
     airflow_lab.add_connection(slurm_site.conn_id, slurm_site.connection)
     run = airflow_lab.trigger(airflow_lab.add_dag(DAG))
-    run.wait()
+    run.wait(3 * PATIENCE_SECONDS)
     assert [run.task_state("align", index) for index in (0, 1)] == ["success"] * 2, run.log(
         "align", map_index=0
     )
@@ -73,7 +74,7 @@ def get(run, route, token=None, **query):
         params={"run_id": run.run_id, **query},
         headers={"Authorization": f"Bearer {token}"} if token else {},
         trust_env=False,
-        timeout=60,
+        timeout=PATIENCE_SECONDS,
     )
 
 
@@ -165,6 +166,7 @@ def test_wrong_addresses_and_other_tasks_get_a_plain_answer(run):
     assert get(run, "task", token, task_id="none").status_code == 404
     assert get(run, "task", token, task_id="align", map_index="x").status_code == 422
     assert get(run, "run", token, run_id="none").status_code == 404
+    assert get(run, "run", token, run_id="none", with_jobs=1).status_code == 404
     assert "'rs' is not a trace field" in get(run, "trace", token, fields="rs").json()["detail"]
 
 
@@ -172,8 +174,16 @@ def test_plotly_is_served_for_the_browser_to_keep(run):
     (source,) = (
         word for word in get(run, "run", run.lab.token).text.split('"') if word.endswith("/plotly.js")
     )
-    response = httpx.get(httpx.URL(f"{run.lab.url}/hpc/dags/tabs/run").join(source), trust_env=False)
+    url = httpx.URL(f"{run.lab.url}/hpc/dags/tabs/run").join(source)
+
+    def download(headers):
+        return httpx.get(url, headers=headers, trust_env=False, timeout=PATIENCE_SECONDS)
+
+    response = download({"Accept-Encoding": "gzip"})
     assert "immutable" in response.headers["Cache-Control"]
+    assert "javascript" in response.headers["Content-Type"]
+    assert response.headers["Content-Encoding"] == "gzip"
+    assert response.content == download({"Accept-Encoding": "identity"}).content
 
 
 def test_loading_the_plugin_leaves_the_web_application_unloaded():

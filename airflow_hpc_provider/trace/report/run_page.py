@@ -55,6 +55,8 @@ class Served(NamedTuple):
     static_url: str
     trace_url: str = ""
     is_live: bool = False
+    filled_url: str = ""
+    """Set where the page is sent without its jobs, and fetches itself again from there."""
 
 
 def render_run(

@@ -56,7 +56,7 @@ const hpc = (() => {
   });
 
   async function refresh() {
-    const response = await fetch(location.href, { redirect: "error" });
+    const response = await fetch(document.body.dataset.filled || location.href, { redirect: "error" });
     if (!response.ok) throw new Error(response.statusText);
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     const opened = [...document.querySelectorAll("details[open]")].map((details) => details.id);
@@ -68,18 +68,20 @@ const hpc = (() => {
   }
 
   async function keepCurrent() {
+    const update = async () => (document.getElementById("stale").hidden = await refresh().then(() => true, () => false));
+    if (document.body.dataset.filled) await update();
     while (Number(document.body.dataset.refresh)) {
       await new Promise((resolve) => setTimeout(resolve, 1000 * document.body.dataset.refresh));
       // A refresh would take away text that is being selected.
-      if (document.hidden || !getSelection().isCollapsed) continue;
-      document.getElementById("stale").hidden = await refresh().then(() => true, () => false);
+      if (!document.hidden && getSelection().isCollapsed) await update();
     }
   }
 
-  document.addEventListener("DOMContentLoaded", () => {
+  // The first change comes once the page is parsed. DOMContentLoaded would also wait for plotly.
+  document.addEventListener("readystatechange", () => {
     showTimes();
     keepCurrent();
-  });
+  }, { once: true });
 
   let parsed = { source: null, data: null };
   function data() {
