@@ -6,13 +6,14 @@ import time
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from posixpath import dirname
 
 from airflow_hpc_provider.cli.connection import connection_command, hook_of
 from airflow_hpc_provider.cli.console import note, show, timestamp
-from airflow_hpc_provider.cli.folders import Folder, ask_scheduler, find_folders
+from airflow_hpc_provider.cli.folders import Folder, ask_scheduler, find_folders, through_links
+from airflow_hpc_provider.cli.leftovers import Cache, local_records
 from airflow_hpc_provider.cli.owners import Owners
+from airflow_hpc_provider.cli.stored import fetch_stored
 from airflow_hpc_provider.exceptions import AccessDenied, HpcError
 from airflow_hpc_provider.jobs.backend import Backend
 from airflow_hpc_provider.jobs.journal import parse_journal
@@ -30,30 +31,40 @@ def clean(args: Namespace) -> None:
     with hook_of(args).backend() as backend:
         every = find_folders(backend)
         old = [f for f in every if f.manifest.created < cutoff and args.dag_id in (None, f.manifest.dag_id)]
-        ended = _deletable(backend, every, old, cutoff, any_deployment=args.any_deployment)
+        owners = None if args.any_deployment else Owners()
+        cache = Cache(backend, owners.deployments if owners else ["*"])
+        ended = _deletable(backend, every, old, cutoff, owners, cache)
         shared = _shared_folders(backend, every, ended)
-        show(
-            [_row(folder.path, "job", folder, ended[folder]) for folder in ended]
-            + [_row(path, "shared", folder, None) for path, folder in shared.items()],
-            args,
-        )
-        count = len(ended) + len(shared)
+        entries = cache.leftovers(every, ended, with_strays=not args.dag_id)
+        records = local_records(backend, ended, cutoff, with_strays=not args.dag_id)
+        rows = [
+            *(_row(folder.path, "job", folder, ended[folder]) for folder in ended),
+            *(_row(path, "shared", folder) for path, folder in shared.items()),
+            *(_row(path, "cache") for path in entries),
+            *(_row(path, "local") for path in records),
+        ]
+        show(rows, args)
         if not args.yes:
-            note(f"Folders to delete: {count:,}." + (" Add --yes to delete them." if count else ""))
+            note(f"Paths to delete: {len(rows):,}." + (" Add --yes to delete them." if rows else ""))
             return
-        # Shared folders first: after an interruption, only a job's folder would lead to them again.
-        backend.remove([*shared, *(folder.path for folder in ended)])
+        # Job folders last: after an interruption, only they would lead to the shared ones again.
+        backend.remove([*entries, *records, *shared, *(folder.path for folder in ended)])
         tasks = sorted({dirname(folder.path) for folder in ended})
         backend.remove_empty([*tasks, *sorted(set(map(dirname, tasks)))])
-    note(f"Folders deleted: {count:,}.")
+    note(f"Paths deleted: {len(rows):,}.")
 
 
-def _row(path: str, kind: str, job: Folder, ended: float | None) -> dict[str, object]:
-    return {"kind": kind, "dag_id": job.manifest.dag_id, "ended": timestamp(ended), "folder": path}
+def _row(path: str, kind: str, job: Folder | None = None, ended: float | None = None) -> dict[str, object]:
+    return {"kind": kind, "dag_id": job and job.manifest.dag_id, "ended": timestamp(ended), "path": path}
 
 
 def _deletable(
-    backend: Backend, every: Sequence[Folder], old: Sequence[Folder], cutoff: float, *, any_deployment: bool
+    backend: Backend,
+    every: Sequence[Folder],
+    old: Sequence[Folder],
+    cutoff: float,
+    owners: Owners | None,
+    cache: Cache,
 ) -> dict[Folder, float]:
     """Those of ``old`` that may go, each with the time at which its job ended."""
     left, reasons = list(old), Counter[str]()
@@ -64,16 +75,13 @@ def _deletable(
         reasons[reason] += len(kept)
         return bool(kept)
 
-    owners = Owners()
-    if not any_deployment:
+    if owners:
         keep(
             "another Airflow made them; see --any-deployment",
             (f for f in left if owners.is_foreign(f.manifest)),
         )
-    steps = {folder: _steps_to(backend, folder) for folder in left}
-    paths = sorted(set(chain.from_iterable(steps.values())))
-    links = {path for path, is_link in zip(paths, backend.are_links(paths), strict=True) if is_link}
-    keep("their path leads through a link", (f for f in left if links.intersection(steps[f])))
+    linked = through_links(backend, [folder.path for folder in left])
+    keep("their path leads through a link", (f for f in left if f.path in linked))
 
     runs = {_run(folder) for folder in left}
     try:
@@ -86,7 +94,7 @@ def _deletable(
     keep("a job of their run is live, or may be", (f for f in left if _run(f) in busy))
 
     live = live_runs()
-    used = _holding(_directories_of(live))
+    used = _holding(_directories_of(live, cache))
     keep(
         "a DAG run that has not finished uses them",
         (f for f in left if (f.manifest.dag_id, f.manifest.run_id) in live or f.path in used),
@@ -105,19 +113,22 @@ def _run(folder: Folder) -> str:
     return dirname(dirname(folder.path))
 
 
-def _steps_to(backend: Backend, folder: Folder) -> list[str]:
-    """The work folder itself may well be a link, to a scratch file system."""
-    return [path for path in (folder.path, *parents(folder.path)) if len(path) > len(backend.work_dir)]
-
-
 def _holding(paths: Iterable[str]) -> set[str]:
     return {holder for path in paths for holder in (path, *parents(path))}
 
 
-def _directories_of(runs: Iterable[tuple[str, str]]) -> list[str]:
+def _directories_of(runs: Iterable[tuple[str, str]], cache: Cache) -> list[str]:
     """After a cache hit, a run uses the folder of a job from another run."""
-    found = (read_run(dag_id, run_id, keys=["job"]) for dag_id, run_id in runs)
-    return [str(one.mapping("job")["workdir"]) for run in found if run for one in run.tries if one.has_job]
+    tries = []
+    for dag_id, run_id in runs:
+        if run := read_run(dag_id, run_id, keys=["job", "job_details"]):
+            fetch_stored(run)
+            tries += run.tries
+    directories = [str(one.mapping("job")["workdir"]) for one in tries if one.has_job]
+    # Where a custom XCom backend hides which folder a task took, it may be any in the cache.
+    if any(one.is_stored_elsewhere and not one.has_job for one in tries):
+        directories += cache.folder_of.values()
+    return directories
 
 
 def _needed_by_others(every: Sequence[Folder], going: Sequence[Folder]) -> list[Folder]:

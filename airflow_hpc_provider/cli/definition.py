@@ -52,7 +52,7 @@ def get_commands() -> list[CLICommand]:
         _command(
             "cleaning",
             "clean",
-            "List the folders of old jobs, and delete them if told to",
+            "List the folders and records of old jobs, and delete them if told to",
             _CONNECTION,
             Arg(("--older-than",), required=True, help="The time since a job ended, such as 30d"),
             Arg(("--dag-id",), help="Only this DAG's folders"),

@@ -7,6 +7,7 @@ import glob
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from airflow_hpc_provider.cli.console import note
 from airflow_hpc_provider.exceptions import HpcError, SubmitRejected
@@ -19,6 +20,7 @@ from airflow_hpc_provider.lifecycle.blocking import with_watcher
 from airflow_hpc_provider.lifecycle.submitter import Step, Submitter
 from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
 from airflow_hpc_provider.lifecycle.watcher import Watcher
+from airflow_hpc_provider.staging.transfers import parents
 
 
 @dataclass(eq=False)
@@ -61,6 +63,14 @@ def find_folders(backend: Backend, *, with_outcome: bool = True) -> list[Folder]
         if folder.path == place.path:
             folders.append(folder)
     return folders
+
+
+def through_links(backend: Backend, paths: Sequence[str]) -> set[str]:
+    """Those that are links, or lie behind one. The work folder itself may well be one, to a scratch disk."""
+    steps = {path: [p for p in (path, *parents(path)) if len(p) > len(backend.work_dir)] for path in paths}
+    asked = sorted(set(chain.from_iterable(steps.values())))
+    links = {path for path, is_link in zip(asked, backend.are_links(asked), strict=True) if is_link}
+    return {path for path in paths if links.intersection(steps[path])}
 
 
 def ask_scheduler(backend: Backend, folders: Sequence[Folder]) -> None:

@@ -25,8 +25,13 @@ class Owners:
         self._deployment = name and deployment_named(name)
         self._runs: dict[tuple[str, str], dict[tuple[str, int], list[Try]]] = {}
 
+    @property
+    def deployments(self) -> list[str]:
+        """Those that count as this Airflow's."""
+        return [name for name in (self._deployment, WITHOUT_A_TASK) if name]
+
     def is_foreign(self, manifest: Manifest) -> bool:
-        return manifest.deployment not in (self._deployment, WITHOUT_A_TASK)
+        return manifest.deployment not in self.deployments
 
     def of(self, manifest: Manifest) -> Owner:
         if manifest.deployment != self._deployment:

@@ -26,3 +26,16 @@ def set_state(run, task_state=None, run_state=None):
             if state:
                 own = update(model.__table__).filter_by(dag_id=run.dag_id, run_id=run.run_id)
                 session.execute(own.values(state=state))
+
+
+def move_xcoms(run, store):
+    """Replace each of a run's XCom values by ``store(key, value)``, as a custom backend would have."""
+    from airflow.models import TaskInstance
+    from airflow.models.xcom import XComModelV2
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    with create_session() as session:
+        own = select(TaskInstance.id).filter_by(dag_id=run.dag_id, run_id=run.run_id)
+        for row in session.scalars(select(XComModelV2).where(XComModelV2.task_instance_id.in_(own))):
+            row.value = store(row.key, row.value)

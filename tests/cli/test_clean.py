@@ -8,10 +8,11 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_hpc_provider.operators.hpc import HpcOperator
-from tests.cli.tasks import leave_job_behind, set_state
+from tests.cli.tasks import leave_job_behind, move_xcoms, set_state
 from tests.labs.base import wait_until
 
 DAY = 86400
+RECORDS = ("cache", "local")
 
 
 @pytest.fixture
@@ -24,7 +25,8 @@ def clean(hpc, monkeypatch):
         printed = hpc("clean", "own", "--older-than", older_than, "--output", "json", *more)
         assert printed.status == 0, printed.err
         clean.said = printed.err
-        return sorted(row["kind"] for row in printed.rows)
+        clean.records = sorted(row["kind"] for row in printed.rows if row["kind"] in RECORDS)
+        return sorted(row["kind"] for row in printed.rows if row["kind"] not in RECORDS)
 
     return clean
 
@@ -60,13 +62,14 @@ def postpone_end(folder):
 def test_it_lists_first_and_deletes_when_told(clean, finish, site, own_connection):
     own_connection(site)
     kept = site.write("kept.txt", "data")
-    run = finish(one={"script": "echo a > out", "link_input_data": [kept], "outputs": {"out": "out"}})
+    script = {"script": "echo a > out", "link_input_data": [kept], "outputs": {"out": "out"}}
+    run = finish(one=script | {"cache": True})
     assert clean("--yes", older_than="40d") == clean("--yes", "--dag-id", "other") == []
     assert clean() == ["job", "shared"]
     assert site.exists(run.xcom("one", "out"))
-    assert clean("--yes") == ["job", "shared"]
+    assert (clean("--yes"), clean.records.count("cache")) == (["job", "shared"], 2)
     assert not site.exists(run.xcom("one", "out"))
-    assert (clean(), site.read(kept)) == ([], b"data")
+    assert (clean(), clean.records.count("cache"), site.read(kept)) == ([], 0, b"data")
 
 
 def test_it_leaves_all_that_is_not_a_job_folder(clean, finish, local_site, own_connection, tmp_path):
@@ -115,12 +118,54 @@ def test_an_unfinished_run_keeps_its_folders_and_its_cache_hits(clean, finish, l
         set_state(run, run_state="success")
     assert clean() == ["job", "shared"]
 
+    set_state(second, run_state="running")
+    move_xcoms(second, lambda key, value: f"vault:{key}")
+    assert (clean(), clean.records) == ([], [])
+    set_state(second, run_state="success")
+
+
+def test_cache_entries_and_local_records_go_with_their_folders(clean, finish, local_site, own_connection):
+    _, work_dir = own_connection(local_site)
+    run = finish(old={"cache": True}, young={"cache": True, "script": ":"})
+    postpone_end(folder_of(run, "young"))
+    (cache,), records = Path(work_dir, ".cache").iterdir(), Path(work_dir, ".local-jobs")
+    not_ours = {cache / "notes.txt", cache / ("0" * 32), records / "123"}
+    for path in not_ours:
+        path.write_text("mine")
+
+    def left():
+        return {*cache.iterdir(), *records.iterdir()}
+
+    wait_until(lambda: clean() and clean.records == ["cache", "cache", "local"], "the wrapper to exit")
+    assert len(left() - not_ours) == 6
+    assert clean("--yes") == ["job"]
+    assert len(left() - not_ours) == 3
+    assert records / run.xcom("young", "job")["job_id"] in left()
+    assert any(str(folder_of(run, "young")) in path.read_text() for path in cache.iterdir())
+
+    shutil.rmtree(folder_of(run, "young"))
+    assert (clean("--yes", "--dag-id", run.dag_id), clean.records) == ([], [])
+    assert (clean(older_than="40d"), clean.records) == ([], ["cache", "cache"])
+    wait_until(lambda: clean("--yes") or left() == not_ours, "the strays to go")
+
+
+def test_a_live_local_job_keeps_its_record(clean, run_dag, local_site, own_connection, hpc):
+    _, work_dir = own_connection(local_site)
+    run, job_id = leave_job_behind(run_dag, "own", "folderless")
+    try:
+        (folder_of(run, "left") / ".hpc/job.json").unlink()
+        clean("--yes")
+        assert Path(work_dir, ".local-jobs", job_id).exists()
+    finally:
+        hpc("cancel", "own", job_id)
+
 
 def test_another_airflows_folders_go_only_when_asked(clean, finish, local_site, own_connection, monkeypatch):
     own_connection(local_site)
-    finish(one={})
+    finish(one={"cache": True})
     monkeypatch.setenv("AIRFLOW_VAR_HPC_DEPLOYMENT_ID", "another")
-    assert (clean(), clean("--any-deployment")) == ([], ["job", "shared"])
+    assert (clean(), clean.records) == ([], [])
+    assert (clean("--any-deployment"), clean.records.count("cache")) == (["job", "shared"], 2)
 
 
 def test_without_an_outcome_only_the_scheduler_can_free_a_folder(clean, run_dag, slurm_site, own_connection):

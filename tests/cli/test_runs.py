@@ -2,6 +2,7 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_hpc_provider.operators.hpc import HpcOperator
+from tests.cli.tasks import move_xcoms
 from tests.samples import sample_path
 
 
@@ -22,6 +23,38 @@ def test_trace_and_report_hold_every_try(hpc, run_dag, local_site, tmp_path):
 
     assert "Jobs in it: 2" in hpc("report", "traced", run.run_id, "--output", tmp_path / "run.html").err
     assert "1 failed" in (tmp_path / "run.html").read_text()
+
+
+def test_values_in_object_storage_are_fetched(hpc, run_dag, local_site, tmp_path, monkeypatch):
+    from airflow.providers.common.io.xcom import backend
+    from airflow.sdk import ObjectStoragePath
+
+    with DAG("stored") as dag:
+        HpcOperator(task_id="a", hpc_conn_id=local_site.conn_id, script="true", array=2)
+    run = run_dag(dag)
+    words = ("trace", "stored", run.run_id, "--fields", "all")
+    expected = hpc(*words).out
+    assert len(expected.splitlines()) == 3
+
+    storage = f"file://{tmp_path}/xcom"
+    monkeypatch.setattr(backend, "_get_base_path", lambda: ObjectStoragePath(storage))
+    monkeypatch.setattr(backend, "_get_threshold", lambda: 0)
+    monkeypatch.setattr(backend, "_get_compression", lambda: "gzip")
+    move_xcoms(run, lambda key, value: backend.XComObjectStorageBackend.serialize_value(value, key=key))
+
+    monkeypatch.setenv("AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH", f"{storage}-other")
+    assert "custom XCom backend" in hpc(*words).err
+    monkeypatch.setenv("AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH", f"{storage}/")
+    printed = hpc(*words)
+    assert (printed.out, "custom XCom backend" in printed.err) == (expected, False)
+
+    file = next(tmp_path.rglob("*.gz"))
+    file.write_text("damaged")
+    assert "Could not fetch the XCom value" in hpc(*words).err
+    file.unlink()
+    assert hpc(*words).status == 0
+    move_xcoms(run, lambda key, value: value.replace("/xcom/", "/xcom/../xcom/"))
+    assert len(hpc(*words).out.splitlines()) == 1
 
 
 def test_airflows_log_stays_out_of_the_results(hpc):
