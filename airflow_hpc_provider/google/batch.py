@@ -86,17 +86,15 @@ class BatchService:
             parent=place.parent, filter=" AND ".join(terms), order_by="create_time desc", page_size=_PAGE_SIZE
         )
         with translated(f"list the Batch jobs in {place}"):
-            for page in self._client.list_jobs(request, retry=_RETRY, timeout=_CALL_SECONDS).pages:
-                if page.unreachable:
-                    raise Unreachable(f"Batch could not reach {', '.join(page.unreachable)}.")
-                yield from batch_v1.ListJobsResponse.pb(page).jobs
+            for page in _pages(self._client.list_jobs(request, retry=_RETRY, timeout=_CALL_SECONDS)):
+                yield from page.jobs
 
     def tasks(self, job: Message) -> list[Message]:
         """None may be listed for some minutes, or ever if no VM could be made."""
         request = batch_v1.ListTasksRequest(parent=job.task_groups[0].name, page_size=_PAGE_SIZE)
         with translated(f"list the tasks of job {short_id(job)}"), contextlib.suppress(api.NotFound):
-            pages = self._client.list_tasks(request, retry=_RETRY, timeout=_CALL_SECONDS).pages
-            return [task for page in pages for task in batch_v1.ListTasksResponse.pb(page).tasks]
+            pages = _pages(self._client.list_tasks(request, retry=_RETRY, timeout=_CALL_SECONDS))
+            return [task for page in pages for task in page.tasks]
         return []
 
     def cancel(self, place: Place, job_id: str) -> None:
@@ -108,6 +106,14 @@ class BatchService:
                 job = self.get(place, job_id)
                 if job is not None and state_name(job) in ("QUEUED", "SCHEDULED", "RUNNING"):
                     raise
+
+
+def _pages(pager: Any) -> Iterator[Message]:
+    """Batch answers with what it has, and only notes that a part is missing."""
+    for page in pager.pages:
+        if page.unreachable:
+            raise Unreachable(f"Batch could not reach {', '.join(page.unreachable)}.")
+        yield type(page).pb(page)
 
 
 def _has_no_answer(error: Exception) -> bool:

@@ -45,7 +45,12 @@ def _entry(blob: Blob) -> Entry:
     url = f"{SCHEME}{blob.bucket.name}/{blob.name}"
     if url.endswith("/"):
         return Entry(url[:-1])
-    if target := (blob.metadata or {}).get("gcsfuse_symlink_target"):
+    metadata = blob.metadata or {}
+    target = metadata.get("gcsfuse_symlink_target")
+    # Google's transfer tools write only this newer form, which gcsfuse also follows.
+    if not target and metadata.get("goog-reserved-file-is-symlink") == "true":
+        target = blob.download_as_text(retry=_RETRY)
+    if target:
         target = unmounted(posixpath.normpath(posixpath.join(posixpath.dirname(mounted(url)), target)))
     return Entry(url, blob.size, blob.generation, target, blob.updated.timestamp())
 
@@ -112,9 +117,8 @@ class Buckets:
                 bucket, prefix=prefix, delimiter=None if deep else "/", max_results=limit, retry=_RETRY
             )
             files = [_entry(blob) for blob in pages]
-            return sorted(
-                [*files, *(Entry(f"{SCHEME}{bucket}/{name[:-1]}") for name in pages.prefixes)], key=_url
-            )
+            folders = [Entry(f"{SCHEME}{bucket}/{name[:-1]}") for name in pages.prefixes]
+            return sorted(files + folders, key=lambda entry: entry.url)
         return []
 
     def describe(self, url: str) -> Entry | None:
@@ -122,7 +126,7 @@ class Buckets:
         bucket, name = split_url(url)
         with translated(f"look up {url}"):
             blob = self._client.bucket(bucket).get_blob(name, retry=_RETRY) if name else None
-        return _entry(blob) if blob else None
+            return _entry(blob) if blob else None
 
     def has_folder(self, url: str) -> bool:
         return bool(self.entries(url, deep=True, limit=1))
@@ -170,10 +174,6 @@ class Buckets:
                     yield posixpath.join(path, inner).rstrip("/"), target
             elif path:
                 yield path, entry
-
-
-def _url(entry: Entry) -> str:
-    return entry.url
 
 
 class _Download(io.RawIOBase):

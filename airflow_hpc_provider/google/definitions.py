@@ -15,10 +15,13 @@ OURS = "airflow-hpc"
 """A label on every job of ours, with the value ``job``, so that one list call finds them all."""
 TOKEN_LABEL = "airflow-hpc-token"
 
+TIME_LIMIT_VARIABLE = "HPC_BATCH_SECONDS"
+
 PREEMPTED = 50001
 SPOT_RETRIES = 5
-LONGEST_RUN = 14 * 86400
 SMALLEST_BOOT_DISK_GB = 30
+DEBIAN = "batch-debian"
+"""Batch's default image for containers takes neither Docker's ``--gpus`` nor the Ops Agent."""
 
 _MOST_LABELS = 58
 _LEAST_MEMORY_MB = 256
@@ -98,6 +101,24 @@ def compute_resource(machine: Machine, cpus: int | None = None, memory_mb: int |
     return {"cpuMilli": 1000 * (cpus or machine.cpus or 1), "memoryMib": memory_mb or _LEAST_MEMORY_MB}
 
 
+def instance_policy(
+    machine: Machine, *, spot: bool, accelerators: list[Json], boot_disk: Json, **policy: Any
+) -> Json:
+    """``policy`` holds further fields of Batch's ``InstancePolicy``."""
+    if machine.needs_hyperdisk:
+        boot_disk = {**boot_disk, "type": machine.plain_disk_type}
+    if machine.is_scarce and not spot and not policy.get("reservation"):
+        # This is how a job joins the queue for one.
+        policy["reservation"] = "NO_RESERVATION"
+    policy |= {
+        "machineType": machine.name,
+        "provisioningModel": "SPOT" if spot else "STANDARD",
+        "accelerators": accelerators,
+        "bootDisk": without_empty(boot_disk),
+    }
+    return {"policy": without_empty(policy), "installGpuDrivers": bool(accelerators) or machine.has_gpus}
+
+
 def network_policy(region: str, network: str, subnetwork: str, private: bool) -> Json | None:
     if not (network or subnetwork or private):
         return None
@@ -121,7 +142,11 @@ def spot_retries() -> Json:
     return {"maxRetryCount": SPOT_RETRIES, "lifecyclePolicies": [policy]}
 
 
-def run_duration(seconds: int, argument: str) -> str:
-    if seconds > LONGEST_RUN:
-        raise InvalidArgument(f"{argument} is over 14 days, the longest that Batch lets a job run.")
-    return f"{seconds}s"
+def run_duration(seconds: int, argument: str, instance: Json, grace: int = 0) -> str:
+    """Adds as much of ``grace`` as Batch allows."""
+    policy = instance["policy"]
+    queued = policy.get("reservation") == "NO_RESERVATION" and policy["provisioningModel"] == "STANDARD"
+    days = 7 if queued and policy.get("machineType", "").startswith("a3-") else 14
+    if seconds > days * 86400:
+        raise InvalidArgument(f"{argument} is over {days} days, the longest that Batch lets this job run.")
+    return f"{min(seconds + grace, days * 86400)}s"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_hpc_provider.exceptions import InvalidArgument
@@ -24,6 +24,7 @@ _E2 = _Family("e2-custom", range(2, 33, 2))
 _N2 = _Family("n2-custom", (*range(2, 33, 2), *range(36, 129, 4)))
 _N2D = _Family("n2d-custom", (2, 4, 8, *range(16, 97, 16)))
 _FAMILIES = {family.prefix: family for family in (_N1, _E2, _N2, _N2D)}
+_PLATFORMS = {"^$|automatic|bridge|haswell|broadwell|skylake": _N1, "cascade|ice": _N2, "rome|milan": _N2D}
 
 
 class Machine(NamedTuple):
@@ -31,21 +32,56 @@ class Machine(NamedTuple):
     cpus: int | None = None
     """None where the name does not tell."""
     memory_mb: int | None = None
+    gpus: tuple[str, int] | None = None
+    """The type and number of those built in, where known."""
+
+    def holds(self, cpus: int, memory_mb: int) -> bool:
+        return cpus <= (self.cpus or cpus) and memory_mb <= (self.memory_mb or memory_mb)
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(re.match(r"[ag]\d", self.name))
+
+    @property
+    def needs_hyperdisk(self) -> bool:
+        return bool(re.match(r"[a-z]4[a-z]?-|z3-|a3-ultragpu-", self.name))
+
+    @property
+    def plain_disk_type(self) -> str:
+        """The cheapest kind of disk that it takes."""
+        if self.needs_hyperdisk:
+            return "hyperdisk-balanced"
+        return "pd-balanced" if re.match(r"[a-z]3[a-z]?-|g2-", self.name) else "pd-standard"
+
+    @property
+    def is_scarce(self) -> bool:
+        """Not sold on demand: only as a spot VM, or from a queue and for a week at most."""
+        return bool(re.fullmatch(r"a3-highgpu-[124]g", self.name))
 
 
-# These GPUs come only built into certain machines: (GPUs, machine), smallest first.
-_GPU_MACHINES = {
-    "nvidia-tesla-a100": [(n, Machine(f"a2-highgpu-{n}g", 12 * n, 85 * 1024 * n)) for n in (1, 2, 4, 8)],
-    "nvidia-a100-80gb": [(n, Machine(f"a2-ultragpu-{n}g", 12 * n, 170 * 1024 * n)) for n in (1, 2, 4, 8)],
-    "nvidia-h100-80gb": [(n, Machine(f"a3-highgpu-{n}g", 26 * n, 234 * 1024 * n)) for n in (1, 2, 4, 8)],
-    "nvidia-l4": [
-        (n, Machine(f"g2-standard-{cpus}", cpus, 4096 * cpus))
+def _series(name: str, accelerator: str, cpus: int, memory_gb: int) -> list[Machine]:
+    return [Machine(f"{name}-{n}g", cpus * n, memory_gb * 1024 * n, (accelerator, n)) for n in (1, 2, 4, 8)]
+
+
+# These GPUs come only built into their machines. Smallest first.
+_GPU_MACHINES = [
+    *_series("a2-highgpu", "nvidia-tesla-a100", 12, 85),
+    *_series("a2-ultragpu", "nvidia-a100-80gb", 12, 170),
+    *_series("a3-highgpu", "nvidia-h100-80gb", 26, 234),
+    *(
+        Machine(f"g2-standard-{cpus}", cpus, 4096 * cpus, ("nvidia-l4", n))
         for n, cpus in ((1, 4), (1, 8), (1, 12), (1, 16), (1, 32), (2, 24), (4, 48), (8, 96))
-    ],
+    ),
+]
+# The others attach to N1 machines. For each number that can be had, the most CPUs that may go with it.
+_N1_GPUS = {
+    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
+    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
+    "nvidia-tesla-p100": {1: 16, 2: 32, 4: 96},
+    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
 }
-_N1_GPUS = ("t4", "v100", "p100", "p4")
 _GPU_NAMES = {
-    **{name: f"nvidia-tesla-{name}" for name in (*_N1_GPUS, "a100")},
+    **{name.rpartition("-")[2]: name for name in (*_N1_GPUS, "nvidia-tesla-a100")},
     "a100-80gb": "nvidia-a100-80gb",
     "h100": "nvidia-h100-80gb",
     "l4": "nvidia-l4",
@@ -71,10 +107,17 @@ def _fit(family: _Family, cpus: int, memory_mb: int) -> Machine | None:
     return None
 
 
-def _family_for(cpu_platform: str) -> _Family:
-    if re.search("cascade|ice", cpu_platform, re.IGNORECASE):
-        return _N2
-    return _N2D if re.search("rome|milan", cpu_platform, re.IGNORECASE) else _N1
+def _candidates(
+    cpus: int, memory_mb: int, cpu_platform: str, gpus: int, accelerator: str
+) -> Iterator[Machine]:
+    for platforms, family in _PLATFORMS.items():
+        if re.search(platforms, cpu_platform, re.IGNORECASE) and (machine := _fit(family, cpus, memory_mb)):
+            most_cpus = _N1_GPUS.get(accelerator, {}).get(gpus, 0) if family is _N1 else 0
+            if not gpus or (machine.cpus or 0) <= most_cpus:
+                yield machine
+    for machine in _GPU_MACHINES:
+        if machine.gpus == (accelerator, gpus) and machine.holds(cpus, memory_mb):
+            yield machine
 
 
 def derive_machine(
@@ -82,26 +125,22 @@ def derive_machine(
 ) -> Machine:
     """The smallest valid machine that has at least this much."""
     wanted = memory_mb or cpus * _DEFAULT_MB_PER_CPU
-    if accelerator in _GPU_MACHINES:
-        fitting = (
-            machine
-            for count, machine in _GPU_MACHINES[accelerator]
-            if count == gpus and (machine.cpus or 0) >= cpus and (machine.memory_mb or 0) >= wanted
-        )
-        machine = next(fitting, None)
-    else:
-        machine = _fit(_family_for(cpu_platform), cpus, wanted)
-    if machine is None:
-        with_gpus = f" and {gpus} {accelerator}" if gpus else ""
-        raise InvalidArgument(
-            f"No machine type can be derived for cpus={cpus} and {wanted} MB of memory{with_gpus}. Ask for "
-            "less, or name a machine_type from `gcloud compute machine-types list`."
-        )
-    return machine
+    if machine := next(_candidates(cpus, wanted, cpu_platform, gpus, accelerator), None):
+        return machine
+    wishes = f"cpus={cpus}, {wanted} MB of memory"
+    wishes += f", {gpus} {accelerator}" if gpus else ""
+    wishes += f", cpu_platform={cpu_platform!r}" if cpu_platform else ""
+    limits = ", ".join(f"{n} with up to {most} CPUs" for n, most in _N1_GPUS.get(accelerator, {}).items())
+    raise InvalidArgument(
+        f"No machine type can be derived for {wishes}. {limits and f'That GPU comes as {limits}. '}"
+        "Change these, or name a machine_type from `gcloud compute machine-types list`."
+    )
 
 
 def named_machine(name: str, argument: str = "machine_type") -> Machine:
     """Refuses an impossible custom type now; Batch would take minutes to."""
+    if known := next((machine for machine in _GPU_MACHINES if machine.name == name), None):
+        return known
     if not (custom := re.fullmatch(r"(?:n1-)?((?:\w+-)?custom)-(\d+)-(\d+)(-ext)?", name)):
         sized = re.fullmatch(r"\w+-(?:standard|high(?:mem|cpu)|(?:mega|ultra)mem)-(\d+)(?:-\w+)?", name)
         return Machine(name, int(sized[1]) if sized else None)

@@ -22,6 +22,8 @@ from airflow_hpc_provider.jobs.units import mebibytes
 MOST_TASKS = 100_000
 _MOST_PARALLEL = 5000
 _GIBIBYTE = 1024**3
+# The wrapper enforces time_limit itself, and has this long to copy out what the job has written.
+_COPY_OUT_SECONDS = 30 * 60
 
 _DIRECTIVE = re.compile(r"^#(SBATCH|BSUB)\s", re.MULTILINE)
 _ARRAY_DIRECTIVE = re.compile(
@@ -81,10 +83,14 @@ def _choose_machine(wanted: Resources, cloud: CloudArguments, accelerator: str) 
             )
         return derive_machine(wanted.cpus or 1, memory_mb, cloud.cpu_platform, wanted.gpus or 0, accelerator)
     machine = named_machine(cloud.machine_type)
-    if wanted.gpus and not accelerator and not machine.name.startswith(("a2-", "a3-", "a4", "g2-", "g4-")):
+    if wanted.gpus and not accelerator and not machine.has_gpus:
         raise InvalidArgument(
             f"{machine.name} has no GPUs built in, so write gpus='t4:{wanted.gpus}' or the like."
         )
+    if wanted.gpus and machine.gpus:
+        kind, count = machine.gpus
+        if wanted.gpus > count or accelerator not in ("", kind):
+            raise InvalidArgument(f"gpus does not fit machine_type {machine.name}, which has {count} {kind}.")
     if machine.cpus and (wanted.cpus or 0) > machine.cpus:
         raise InvalidArgument(
             f"cpus={wanted.cpus} is more than the {machine.cpus} of machine_type {machine.name}."
@@ -96,7 +102,7 @@ def _choose_machine(wanted: Resources, cloud: CloudArguments, accelerator: str) 
     return machine
 
 
-def _container(request: Request, cloud: CloudArguments, gpus: int | None) -> Json:
+def _container(request: Request, cloud: CloudArguments, has_gpus: bool, memory_mb: int) -> Json:
     if not request.container:
         raise InvalidArgument(
             "A Google job needs a container. Set container to an image that has bash, such as "
@@ -107,11 +113,13 @@ def _container(request: Request, cloud: CloudArguments, gpus: int | None) -> Jso
         raise InvalidArgument(f"container={image!r} is not a Docker image in a registry, which Google needs.")
     entrypoint = cloud.entrypoint or "bash"
     shell = [] if posixpath.basename(entrypoint) == "bash" else ["bash"]
+    # Docker's own 64 MB of /dev/shm is too little for multiprocessing, MPI and PyTorch. This is only a cap.
+    options = [f"--shm-size={memory_mb}m", *(("--gpus", "all") if has_gpus else ())]
     return {
         "imageUri": image,
         "entrypoint": entrypoint,
         "commands": [*shell, mounted(request.folder.wrapper)],
-        "options": shlex.join([*(("--gpus", "all") if gpus else ()), *request.container_options]),
+        "options": shlex.join([*options, *request.container_options]),
     }
 
 
@@ -124,21 +132,32 @@ def _volumes(request: Request) -> list[Json]:
     ]
 
 
-def _boot_disk(wanted: Resources, cloud: CloudArguments) -> Json:
+def _instance(wanted: Resources, cloud: CloudArguments, machine: Machine, accelerator: str) -> Json:
     if 0 < cloud.boot_disk_size < definitions.SMALLEST_BOOT_DISK_GB * _GIBIBYTE:
         raise InvalidArgument("boot_disk_size is less than the 30G that Batch's own VM image needs.")
     # Batch ignores a task's extra space once the disk has a size, so add it here.
     size = cloud.boot_disk_size and cloud.boot_disk_size + (wanted.disk or 0)
-    return without_empty({"sizeGb": -(-size // _GIBIBYTE), "image": wanted.gpus and "batch-debian"})
+    return definitions.instance_policy(
+        machine,
+        spot=cloud.preemptible,
+        accelerators=[{"type": accelerator, "count": wanted.gpus}]
+        if accelerator and not machine.has_gpus
+        else [],
+        boot_disk={
+            "sizeGb": -(-size // _GIBIBYTE),
+            "image": (wanted.gpus or machine.has_gpus) and definitions.DEBIAN,
+        },
+        minCpuPlatform=cloud.cpu_platform,
+    )
 
 
-def _allocation(wanted: Resources, cloud: CloudArguments, place: Place, policy: Json) -> Json:
+def _allocation(cloud: CloudArguments, place: Place, instance: Json) -> Json:
     network = definitions.network_policy(
         place.region, cloud.network, cloud.subnetwork, cloud.use_private_address
     )
     return {
         "location": definitions.allowed_locations(place.region, cloud.zones),
-        "instances": [{"policy": without_empty(policy), "installGpuDrivers": bool(wanted.gpus)}],
+        "instances": [instance],
         "network": network,
         "serviceAccount": without_empty({"email": cloud.service_account}),
         "labels": cloud.labels,
@@ -159,29 +178,29 @@ def plan_job(request: Request, cloud: CloudArguments, default_project: str | Non
             f"Google would run this script once, not as the array of {own_array[0].strip()!r}. Remove that "
             "line, and use array= and $HPC_INDEX."
         )
-    container = _container(request, cloud, wanted.gpus)
     place = cloud.place(default_project)
     accelerator = accelerator_type(wanted.gpu_type) if wanted.gpus and wanted.gpu_type else ""
     machine = _choose_machine(wanted, cloud, accelerator)
-    policy = {
-        "machineType": machine.name,
-        "minCpuPlatform": cloud.cpu_platform,
-        "provisioningModel": "SPOT" if cloud.preemptible else "STANDARD",
-        "accelerators": accelerator and [{"type": accelerator, "count": wanted.gpus}],
-        "bootDisk": _boot_disk(wanted, cloud),
+    instance = _instance(wanted, cloud, machine, accelerator)
+    has_gpus, memory_mb = instance["installGpuDrivers"], mebibytes(wanted.memory or 0)
+    shares_vms = bool(cloud.machine_type and wanted.cpus and not has_gpus and not cloud.boot_disk_size)
+    cpus = wanted.cpus or (machine.cpus if cloud.machine_type else 1)
+    container = _container(request, cloud, has_gpus, memory_mb or machine.memory_mb or 1024 * (cpus or 1))
+    variables = {
+        "HPC_BATCH_CPUS": cpus and str(cpus),
+        "HPC_BATCH_ARRAY": request.is_array and "1",
+        definitions.TIME_LIMIT_VARIABLE: wanted.time_limit and str(wanted.time_limit),
     }
-    shares_vms = bool(cloud.machine_type and wanted.cpus and not wanted.gpus and not cloud.boot_disk_size)
-    cpus = wanted.cpus or (machine.cpus if cloud.machine_type else None) or 1
-    variables = {"HPC_BATCH_CPUS": str(cpus), "HPC_BATCH_ARRAY": "1" if request.is_array else ""}
     task = {
         "runnables": [{"container": without_empty(container)}],
         "volumes": _volumes(request),
         "environment": {"variables": without_empty(variables)},
         "computeResource": {
-            **definitions.compute_resource(machine, cpus, mebibytes(wanted.memory or 0)),
+            **definitions.compute_resource(machine, cpus, memory_mb),
             "bootDiskMib": mebibytes(wanted.disk or 0),
         },
-        "maxRunDuration": wanted.time_limit and definitions.run_duration(wanted.time_limit, "time_limit"),
+        "maxRunDuration": wanted.time_limit
+        and definitions.run_duration(wanted.time_limit, "time_limit", instance, _COPY_OUT_SECONDS),
         **(definitions.spot_retries() if cloud.preemptible else {}),
     }
     group = {
@@ -191,7 +210,7 @@ def plan_job(request: Request, cloud: CloudArguments, default_project: str | Non
     }
     job = {
         "taskGroups": [without_empty(group)],
-        "allocationPolicy": without_empty(_allocation(wanted, cloud, place, policy)),
+        "allocationPolicy": without_empty(_allocation(cloud, place, instance)),
         "labels": {**cloud.labels, **definitions.own_labels(request.folder.token)},
         "logsPolicy": {"destination": "CLOUD_LOGGING"},
     }

@@ -10,7 +10,7 @@ from dataclasses import replace
 from google.cloud import batch_v1
 
 from airflow_hpc_provider.google.batch import Message, short_id, state_name
-from airflow_hpc_provider.google.definitions import PREEMPTED, Place
+from airflow_hpc_provider.google.definitions import PREEMPTED, TIME_LIMIT_VARIABLE, Place
 from airflow_hpc_provider.jobs.states import JobInfo, State
 
 _TaskState = batch_v1.TaskStatus.State
@@ -33,6 +33,8 @@ _RESERVED_CODES = {
     50005: State.TIME_LIMIT,
     50006: State.NODE_FAILURE,
 }
+_TERMINATED = 143
+_EVENT_LAG_SECONDS = 60
 _VM = re.compile(r"zones/([a-z0-9-]+)/instances/([a-z0-9-]+)")
 _DELAY = re.compile(r"QUOTA_EXCEEDED|RESOURCE_POOL_EXHAUSTED|resource_exhausted", re.IGNORECASE)
 
@@ -99,6 +101,12 @@ def _failure(events: Sequence[Message]) -> tuple[State, int | None, str | None]:
     return State.FAILED, None, telling[-1].description if telling else None
 
 
+def _ran_out_of_time(job: Message, code: int | None, seconds: int) -> bool:
+    """The wrapper ends a job at its time_limit with TERM, which Batch reports as any other failure."""
+    limit = job.task_groups[0].task_spec.environment.variables.get(TIME_LIMIT_VARIABLE)
+    return bool(limit and code == _TERMINATED and seconds >= int(limit) - _EVENT_LAG_SECONDS)
+
+
 def _row(job: Message, state: State, events: Sequence[Message]) -> JobInfo:
     code, reason = (0 if state is State.COMPLETED else None), None
     if state is State.FAILED:
@@ -106,7 +114,10 @@ def _row(job: Message, state: State, events: Sequence[Message]) -> JobInfo:
     elif state is State.PENDING and events and _is_trouble(events[-1]):
         reason = events[-1].description
     zone, instance = next(filter(None, map(vm_of, reversed(events))), (None, None))
-    starts = [event for event in events if " to RUNNING" in event.description]
+    start = next((e.event_time.seconds for e in reversed(events) if " to RUNNING" in e.description), None)
+    end = (events[-1].event_time if events else job.update_time).seconds
+    if start and _ran_out_of_time(job, code, end - start):
+        state, code, reason = State.TIME_LIMIT, None, None
     return JobInfo(
         job_id=short_id(job),
         state=state,
@@ -116,8 +127,8 @@ def _row(job: Message, state: State, events: Sequence[Message]) -> JobInfo:
         exit_code=code,
         nodes=instance,
         submit_time=job.create_time.seconds,
-        start_time=starts[-1].event_time.seconds if starts else None,
-        end_time=(events[-1].event_time if events else job.update_time).seconds if state.ended else None,
+        start_time=start,
+        end_time=end if state.ended else None,
         usage={**machine_facts(job), "zone": zone} if zone or state.ended else None,
     )
 

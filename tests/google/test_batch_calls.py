@@ -220,6 +220,14 @@ def test_no_answer_is_never_an_outcome(backend, cloud, start, no_retries):
         backend.query([ref])
 
 
+def test_a_partial_list_of_tasks_is_an_outage(backend, cloud, start):
+    ref = start("exit $BATCH_TASK_INDEX", tasks=2)
+    wait_until(lambda: ref.job_id not in cloud.job_ids(live=True), "the job's end", interval=0.02)
+    cloud.make_region_unreachable("tasks")
+    with pytest.raises(Unreachable, match="could not reach"):
+        backend.query([ref])
+
+
 def test_a_project_that_refuses_hides_no_other_projects_jobs(backend, start):
     ours, refused = start(), JobRef("job", "token", cluster=f"closed-project/{REGION}")
     assert list(backend.query([refused, ours])) == [ours]

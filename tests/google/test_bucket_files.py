@@ -12,7 +12,7 @@ from airflow_hpc_provider.exceptions import AccessDenied, InvalidArgument, Remot
 from airflow_hpc_provider.jobs.backend import Chunk, FileStream, Pattern, Span
 from airflow_hpc_provider.jobs.layout import JobFolder
 from tests.labs.base import free_port
-from tests.standins.google.objects import LINK_TARGET
+from tests.standins.google.objects import IS_LINK, LINK_TARGET
 
 TREE = [
     "a.txt",
@@ -143,12 +143,14 @@ def test_a_listing_longer_than_a_page_is_whole(backend, google_site, folder):
     assert backend.list_folders([folder]) == [names]
 
 
-def test_links_that_a_job_made_are_followed(backend, google_site, folder):
+@pytest.mark.parametrize("form", ["older", "standard"])
+def test_links_are_followed_as_gcsfuse_follows_them(backend, google_site, folder, form):
     backend.write_texts({f"{folder}/real/a.txt": "a"})
     key = folder.removeprefix("gs://")
     links = {"out/dir": f"/mnt/disks/{key}/real", "out/file": "../real/a.txt", "out/dangling": "/tmp/gone"}
     for name, target in links.items():
-        google_site.lab.objects.put(f"{key}/{name}", b"", {LINK_TARGET: target})
+        stored = (b"", {LINK_TARGET: target}) if form == "older" else (target.encode(), IS_LINK)
+        google_site.lab.objects.put(f"{key}/{name}", *stored)
 
     assert fetch(backend, f"{folder}/out") == {
         (0, ""): None,

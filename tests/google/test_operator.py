@@ -126,6 +126,22 @@ def test_a_quota_delay_is_logged_once_and_api_errors_change_nothing(run_job, clo
     assert "warning" in line
 
 
+def test_a_job_that_runs_out_of_time_keeps_its_files(run_job, google_site):
+    # On a busy machine the shorter limit may pass before the script has begun.
+    for limit in (2, 30):
+        result = run_job(script=f"echo half | tee checkpoint; sleep {limit + 20}", time_limit=f"{limit}s")
+        if result.state == "failed" and "[stdout] half" in result.log:
+            break
+    job = result.xcom("job", "job")
+    assert job["state"] == "time_limit", result
+    assert google_site.read(f"{job['workdir']}/checkpoint") == b"half\n"
+
+
+def test_a_script_that_is_terminated_early_has_not_run_out_of_time(run_job):
+    error = run_job(script="kill $$", time_limit="1h").error("job")
+    assert (error.state, error.exit_code) == ("failed", 143)
+
+
 def test_the_exit_code_is_the_scripts_and_not_the_services(run_job):
     result = run_job(script="true", outputs={"result": "missing.txt"})
     assert result.xcom("job", "job")["state"] == "staging_failed"

@@ -12,6 +12,9 @@ from airflow_hpc_provider.google.pipelines import translate
 from tests.google.checks import check_job
 
 SECRET = {"keyName": "projects/p/locations/global/keyRings/r/cryptoKeys/k", "cipherText": "c2VjcmV0"}
+TWO_REGIONS = {"regions": ["us-central1", "us-east1"]}
+SUBNETWORK = {"network": {"subnetwork": "projects/p/regions/us-east1/subnetworks/a"}}
+DISK = {"volumes": [{"volume": "refs", "existingDisk": {"disk": "projects/p/zones/us-east1-c/disks/hg38"}}]}
 FULL = {
     "labels": {"sample": "na12878"},
     "pubSubTopic": "projects/p/topics/done",
@@ -181,6 +184,10 @@ def test_the_schema_knows_every_field_of_googles_discovery_document():
         ({"regions": ["europe-west2"]}, "europe-west2", ["regions/europe-west2"], False),
         ({"regions": ["us-east1", "us-central1"]}, "us-central1", ["regions/us-central1"], True),
         ({"zones": ["us-west1-a", "us-east1-b"]}, "us-west1", ["zones/us-west1-a"], True),
+        ({**TWO_REGIONS, "vm": SUBNETWORK}, "us-east1", ["regions/us-east1"], False),
+        ({**TWO_REGIONS, "vm": DISK}, "us-east1", ["zones/us-east1-c"], False),
+        ({"zones": ["us-west1-a", "us-east1-b"], "vm": SUBNETWORK}, "us-east1", ["zones/us-east1-b"], False),
+        ({"vm": DISK | SUBNETWORK}, "us-east1", ["zones/us-east1-c"], False),
     ],
 )
 def test_the_job_runs_only_where_the_pipeline_allowed(resources, region, allowed, warns):
@@ -205,6 +212,8 @@ def test_the_job_runs_only_where_the_pipeline_allowed(resources, region, allowed
         (body_with({"timeout": "1h"}), "actions[0].timeout"),
         (body_with(vm={"dockerCacheImages": ["cache"]}), "virtualMachine.dockerCacheImages"),
         (body_with(vm={"machineType": "custom-1-8192"}), "custom-2-8192"),
+        (body_with(vm=DISK, zones=["us-east1-b"]), "in us-east1-c"),
+        (body_with(vm={"bootImage": "cos", "enableStackdriverMonitoring": True}), "virtualMachine.bootImage"),
         (body_with(regions=["us-east1"], zones=["us-east1-b"]), "not both"),
         ({"pipeline": {"actions": []}}, "pipeline.actions"),
         ({}, "body.pipeline"),
@@ -213,6 +222,33 @@ def test_the_job_runs_only_where_the_pipeline_allowed(resources, region, allowed
 def test_a_field_with_no_equivalent_is_refused_by_name(body, name):
     with pytest.raises(InvalidArgument, match=re.escape(name)):
         translated(body)
+
+
+@pytest.mark.parametrize(
+    ("machine", "kind"),
+    [
+        ("n1-standard-1", "pd-standard"),
+        ("g2-standard-4", "pd-balanced"),
+        ("n4-standard-2", "hyperdisk-balanced"),
+    ],
+)
+def test_a_disk_of_no_stated_type_is_one_that_the_machine_takes(machine, kind):
+    job = translated(body_with(vm={"machineType": machine, "disks": [{"name": "work"}]})).job
+    assert job["allocationPolicy"]["instances"][0]["policy"]["disks"][0]["newDisk"]["type"] == kind
+
+
+@pytest.mark.parametrize(
+    ("vm", "image", "options"),
+    [
+        ({"enableStackdriverMonitoring": True}, "batch-debian", None),
+        ({"machineType": "a2-highgpu-1g"}, "batch-debian", "--gpus all"),
+        ({"accelerators": [{"type": "nvidia-tesla-t4"}], "bootImage": "cos-beta"}, "cos-beta", None),
+    ],
+)
+def test_the_boot_image_suits_the_gpus_and_the_monitoring(vm, image, options):
+    job = translated(body_with(vm=vm)).job
+    assert job["allocationPolicy"]["instances"][0]["policy"]["bootDisk"] == {"image": image}
+    assert job["taskGroups"][0]["taskSpec"]["runnables"][0]["container"].get("options") == options
 
 
 def test_all_problems_are_reported_at_once_without_their_values():

@@ -85,6 +85,7 @@ def test_the_smallest_job_fits_its_machine_and_runs_the_wrapper():
         "imageUri": "debian:12-slim",
         "entrypoint": "bash",
         "commands": ["/mnt/disks/work/dag/run/task/1-0123456789ab/.hpc/run.sh", "0"],
+        "options": "--shm-size=1024m",
     }
     assert "maxRetryCount" not in task_of(job)
 
@@ -146,10 +147,13 @@ def test_every_google_argument_reaches_the_request():
     task, container = task_of(job), task_of(job)["runnables"][0]["container"]
     assert (container["imageUri"], container["entrypoint"]) == ("quay.io/a/b:1", "/opt/activate")
     assert container["commands"][0] == "bash"
-    assert shlex.split(container["options"]) == ["--gpus", "all", *options]
+    assert shlex.split(container["options"]) == ["--shm-size=4096m", "--gpus", "all", *options]
     assert [volume["gcs"]["remotePath"] for volume in task["volumes"]] == ["refs", "work"]
     assert task["computeResource"] == {"cpuMilli": 8000, "memoryMib": 4096, "bootDiskMib": 102400}
-    assert task["maxRunDuration"] == "7200s"
+    assert (task["environment"]["variables"]["HPC_BATCH_SECONDS"], task["maxRunDuration"]) == (
+        "7200",
+        "9000s",
+    )
     assert task["lifecyclePolicies"][0]["actionCondition"] == {"exitCodes": [50001]}
 
 
@@ -166,6 +170,41 @@ def test_a_private_address_gets_the_subnetwork_that_it_needs():
 )
 def test_a_gpu_gets_a_machine_that_can_hold_it(gpu_type, gpus, cpus, machine):
     assert policy_of(job_of(plan(gpus=gpus, gpu_type=gpu_type, cpus=cpus)))["machineType"] == machine
+
+
+@quick
+@given(
+    st.integers(1, 100),
+    st.sampled_from([None, 8 * GB, 100 * GB, 400 * GB]),
+    st.sampled_from(["", "", "", "Intel Skylake", "Intel Ice Lake", "AMD Milan", "Intel Sapphire Rapids"]),
+    st.sampled_from([0, 1, 2, 3, 4, 8]),
+    st.sampled_from(["t4", "v100", "p100", "p4", "l4", "a100", "a100-80gb", "h100", "nvidia-b200"]),
+)
+def test_any_wish_is_refused_or_gives_a_machine_that_google_has(cpus, memory, platform, gpus, gpu_type):
+    try:
+        planned = plan({"cpu_platform": platform}, cpus=cpus, memory=memory, gpus=gpus, gpu_type=gpu_type)
+    except InvalidArgument:
+        return
+    assert job_of(planned)["allocationPolicy"]["instances"][0]["installGpuDrivers"] == bool(gpus)
+
+
+@pytest.mark.parametrize("machine", ["n4-standard-2", "c4d-highmem-8", "c3-standard-4", "e2-standard-2"])
+def test_the_boot_disk_is_of_a_type_that_the_machine_takes(machine):
+    assert ("bootDisk" in policy_of(job_of(plan({"machine_type": machine})))) == (machine[1] == "4")
+
+
+@pytest.mark.parametrize(
+    ("machine", "cpus"), [("g2-standard-8", "8"), ("a2-highgpu-2g", "24"), ("a2-megagpu-16g", None)]
+)
+def test_a_machine_with_gpus_built_in_is_usable_whole(machine, cpus):
+    job = job_of(plan({"machine_type": machine}))
+    assert "--gpus all" in task_of(job)["runnables"][0]["container"]["options"]
+    assert task_of(job)["environment"]["variables"].get("HPC_BATCH_CPUS") == cpus
+
+
+def test_the_time_for_copying_out_stays_within_batchs_limits():
+    assert task_of(job_of(plan(time_limit=14 * 86400)))["maxRunDuration"] == "1209600s"
+    assert task_of(job_of(plan(time_limit=7 * 86400, gpus=1, gpu_type="h100")))["maxRunDuration"] == "604800s"
 
 
 def test_arguments_beat_the_connection_and_remove_what_they_conflict_with():
@@ -205,6 +244,12 @@ def test_the_largest_array_is_one_small_request():
         ({"gpus": 1}, "needs a type"),
         ({"gpus": 3, "gpu_type": "a100"}, "3 nvidia-tesla-a100"),
         ({"gpus": 1, "gpu_type": "rtx3090"}, "accelerator-types list"),
+        ({"gpus": 1, "gpu_type": "v100", "cpus": 16}, "1 with up to 12 CPUs, 2 with up to 24"),
+        ({"gpus": 1, "gpu_type": "nvidia-b200"}, "name a machine_type"),
+        ({"cloud": {"cpu_platform": "AMD Genoa"}}, "AMD Genoa.*name a machine_type"),
+        ({"cloud": {"machine_type": "g2-standard-8"}, "gpus": 2}, "has 1 nvidia-l4"),
+        ({"cloud": {"machine_type": "g2-standard-8"}, "gpus": 1, "gpu_type": "t4"}, "has 1 nvidia-l4"),
+        ({"time_limit": 8 * 86400, "gpus": 1, "gpu_type": "h100"}, "7 days"),
         ({"time_limit": 15 * 86400}, "14 days"),
         ({"nodes": 2}, "nodes cannot"),
         ({"ranks": 2}, "ranks cannot"),

@@ -1,8 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 job_id=${HPC_BATCH_JOB_ID:-$job_id}
 array_index=${HPC_BATCH_ARRAY:+$BATCH_TASK_INDEX}
-granted_cpus=$HPC_BATCH_CPUS
-unset HPC_BATCH_JOB_ID HPC_BATCH_ARRAY HPC_BATCH_CPUS
+granted_cpus=${HPC_BATCH_CPUS:-$(nproc)}
+# At its own limit Batch may stop the container without warning, and the job's files would go with the VM.
+[[ $HPC_BATCH_SECONDS ]] && ({ sleep "$HPC_BATCH_SECONDS" && kill -TERM $$; } &) &>/dev/null
+unset HPC_BATCH_JOB_ID HPC_BATCH_ARRAY HPC_BATCH_CPUS HPC_BATCH_SECONDS
 
 # The container's host name means nothing outside it. Batch names the VM.
 node=

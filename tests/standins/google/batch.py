@@ -10,7 +10,7 @@ import grpc
 from google.cloud import batch_v1
 from google.longrunning import operations_pb2
 from google.protobuf.json_format import MessageToDict
-from tests.standins.google.jobs import FINAL, JobState, RunningJob, TaskState
+from tests.standins.google.jobs import FINAL, JobState, RunningJob
 from tests.standins.google.rules import Invalid, check_request
 
 PROJECT_NUMBERS = {"test-project": "314159", "other-project": "271828"}
@@ -134,16 +134,15 @@ class Cloud:
         jobs = [job.message for name, job in self._jobs.items() if name.startswith(prefix)]
         jobs = [job for job in jobs if matches(job, request.filter)]
         page, token = paged(jobs[::-1] if request.order_by == "create_time desc" else jobs, request)
-        if self._unreachable:
+        if self._unreachable == "jobs":
             return batch_v1.ListJobsResponse.pb()(unreachable=[request.parent])
         return batch_v1.ListJobsResponse.pb()(jobs=page, next_page_token=token)
 
     def ListTasks(self, request):
         if not (tasks := self._job(request.parent.removesuffix("/taskGroups/group0")).tasks):
             raise Refusal("NOT_FOUND", f"Resource '{request.parent}' was not found")
-        if request.filter:
-            state = TaskState[request.filter.removeprefix("State=")]
-            tasks = [task for task in tasks if task.status.state == state]
+        if self._unreachable == "tasks":
+            return batch_v1.ListTasksResponse.pb()(unreachable=[request.parent])
         page, token = paged(tasks, request)
         return batch_v1.ListTasksResponse.pb()(tasks=page, next_page_token=token)
 
@@ -158,7 +157,7 @@ class Cloud:
         with self.lock:
             self._calls = collections.Counter()
             self._faults = collections.defaultdict(list)
-            self._unreachable = False
+            self._unreachable = None
             self.storage.failure = None
             self.set_out_of_quota(False)
 
@@ -173,8 +172,8 @@ class Cloud:
     def fail_storage(self, status):
         self.storage.failure = status
 
-    def make_region_unreachable(self):
-        self._unreachable = True
+    def make_region_unreachable(self, listing="jobs"):
+        self._unreachable = listing
 
     def set_out_of_quota(self, out_of_quota):
         with self.lock:

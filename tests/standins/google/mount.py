@@ -2,7 +2,7 @@
 The buckets as a file system, with the limits of gcsfuse.
 
 A write reaches the bucket only when its file is closed. Hard links and special files are refused, modes
-and times are not kept, and a symbolic link is an empty object with metadata. Folders are implicit and
+and times are not kept, and a symbolic link is an object with metadata. Folders are implicit and
 can be renamed, and every mode is 777, as under the provider's mount options.
 """
 
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import mfusepy
 
-from tests.standins.google.objects import LINK_TARGET
+from tests.standins.google.objects import IS_LINK, LINK_TARGET
 
 
 def fail(code):
@@ -143,7 +143,7 @@ class BucketMount(mfusepy.Operations):
             self._rekey(key, moved)
 
     def symlink(self, target, source):
-        self.objects.put(target[1:], b"", {LINK_TARGET: source})
+        self.objects.put(target[1:], source.encode(), {LINK_TARGET: source, **IS_LINK})
 
     def readlink(self, path):
         return self.objects.get(path[1:]).metadata[LINK_TARGET]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 AFTER_ALL = "\U0010ffff"
 LINK_TARGET = "gcsfuse_symlink_target"
+IS_LINK = {"goog-reserved-file-is-symlink": "true"}
 
 
 class PreconditionFailed(Exception):
