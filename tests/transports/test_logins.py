@@ -133,17 +133,25 @@ def test_a_password(password_lab, connect):
     assert works(connect(password_lab, password=PASSWORD, key_file=None))
 
 
-def test_a_wrong_password_is_sent_once(password_lab, connect):
+def test_a_wrong_password_is_sent_once_however_many_tasks_have_it(password_lab, connect):
     def failures():
         return password_lab.daemon_log("sshd").count("Failed password")
 
-    transport = connect(password_lab, password="hush", key_file=None)
+    tasks = [connect(password_lab, password="hush", key_file=None) for _ in range(6)]
     with ThreadPoolExecutor(5) as threads:
-        errors = [start.exception() for start in [threads.submit(transport.start, "true") for _ in range(10)]]
+        errors = [
+            start.exception() for start in [threads.submit(task.start, "true") for task in tasks[1:] * 2]
+        ]
     assert all(isinstance(error, AccessDenied) and "hush" not in str(error) for error in errors)
     with pytest.raises(AccessDenied, match="lock-out"):
-        transport.start("true")
+        tasks[0].start("true")
     assert wait_until(failures) == 1
+    assert works(connect(password_lab, password=PASSWORD, key_file=None))
+
+
+def test_a_password_works_without_a_home_folder(password_lab, connect, monkeypatch):
+    monkeypatch.setenv("HOME", "/dev/null")
+    assert works(connect(password_lab, password=PASSWORD, key_file=None))
 
 
 def test_a_jump_host_gets_no_password(password_lab, lab, connect, client, key, home):

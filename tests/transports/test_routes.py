@@ -120,6 +120,32 @@ def test_the_config_is_read_as_ssh_reads_it(home, alias):
     assert {f"hostname {hop.host}", f"port {hop.port}", f"user {hop.user}"} <= set(expected)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Match host real\nUser late\nHost a\nHostName real",
+        "Match host real\nUser late\nHost a\nHostName real\nMatch final all\nPort 7",
+        'HostKeyAlias k\nMatch exec "test %k,%n,%%h = k,a,%%h"\nUser matched',
+        "User ada\nUserKnownHostsFile /keys/a~b/%k-%n-%h-%p-%r-%u-%i-%L-%l-%%h ${HOME}/more",
+    ],
+)
+def test_tokens_and_passes_are_as_in_ssh(home, text):
+    (home / ".ssh/config").write_text(
+        f"{text}\nHost *\nUserKnownHostsFile /user\nGlobalKnownHostsFile /all\n"
+    )
+    expected = run_command("ssh", "-G", "-F", home / ".ssh/config", "a").splitlines()
+    (hop,) = find_route(read_settings("a", None, None, None, {}))
+    files = " ".join(map(str, hop.known_hosts[:-1]))
+    assert {f"port {hop.port}", f"user {hop.user}", f"userknownhostsfile {files}"} <= set(expected)
+
+
+def test_a_proxy_command_and_a_key_take_tokens(home):
+    lines = "HostName real\nPort 7\nProxyCommand connect %n %h a~b 100%%\nIdentityFile ~/keys/%n-%p"
+    (home / ".ssh/config").write_text(lines)
+    (hop,) = find_route(read_settings("a", None, None, None, {}))
+    assert (hop.proxy_command, hop.identity_files) == ("connect a real a~b 100%", (home / "keys/a-7",))
+
+
 def test_the_connection_wins_over_the_config(home):
     (home / ".ssh/config").write_text("Host a\nUser b\nPort 1\nProxyCommand false\n")
     route = find_route(read_settings("a", "ada", None, 2, {"proxy_jump": "bob@[::1]:3"}))

@@ -42,6 +42,7 @@ def test_blank_fields_are_the_defaults(blank):
         ("look_for_keys", 2),
         ("conn_timeout", "soon"),
         ("conn_timeout", 0),
+        ("conn_timeout", 30000),
         ("ciphers", "aes256-ctr"),
         ("disabled_algorithms", ["ssh-rsa"]),
         ("disabled_algorithms", {"keys": "ssh-rsa"}),

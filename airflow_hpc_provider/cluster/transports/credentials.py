@@ -21,6 +21,7 @@ from paramiko.pkey import PublicBlob
 
 from airflow_hpc_provider.cluster.transports.host_trust import CERTIFICATE_SUFFIX
 from airflow_hpc_provider.cluster.transports.known_hosts import read_entries
+from airflow_hpc_provider.cluster.transports.password_pause import PasswordPause
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_config import Hop
 from airflow_hpc_provider.cluster.transports.ssh_session import Session
@@ -29,7 +30,6 @@ from airflow_hpc_provider.exceptions import AccessDenied, InvalidArgument, Unrea
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 # sshd hangs up at the sixth failure by default, and the password needs its turn.
 _KEYS_BEFORE_PASSWORD = 4
-_PASSWORD_PAUSE = 15 * 60
 _ARMOUR = re.compile(r"(-----BEGIN [A-Z ]+-----)(.*)(-----END [A-Z ]+-----)", re.DOTALL)
 _SECOND_FACTOR = 'For a second factor or Kerberos, set "transport": "openssh".'
 
@@ -39,21 +39,23 @@ class Credentials:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.password_paused_until = 0.0
+        account = f"{settings.login or ''}@{settings.host}:{settings.port or ''}"
+        self.password_pause = PasswordPause(account, settings.password or "")
 
     def log_in(self, session: Session, hop: Hop, *, is_target: bool) -> None:
         with ExitStack() as resources:
             notes: list[str] = []
             keys = _Keyring(self.settings, hop, notes, resources).keys()
             # A gateway is never sent the cluster's password.
-            _Login(self, session, hop, self.settings.password if is_target else None, notes).run(keys)
+            password = self.settings.password if is_target else None
+            _Login(self.password_pause, session, hop, password, notes).run(keys)
 
 
 class _Login:
     def __init__(
-        self, credentials: Credentials, session: Session, hop: Hop, password: str | None, notes: list[str]
+        self, pause: PasswordPause, session: Session, hop: Hop, password: str | None, notes: list[str]
     ) -> None:
-        self._credentials = credentials
+        self._pause = pause
         self._session = session
         self._hop = hop
         self._password = password
@@ -77,13 +79,17 @@ class _Login:
             with self._attempt():
                 session.auth_none(user)
         if not session.is_authenticated() and self._password:
-            self._try_password(self._password)
+            with self._pause.turn():
+                self._try_password(self._password)
         if not session.is_authenticated():
             raise self._give_up()
 
     def _try_password(self, password: str) -> None:
-        if time.monotonic() < self._credentials.password_paused_until:
-            self._notes.append("The password failed a moment ago, and is held back to avoid a lock-out.")
+        if self._pause.is_on:
+            self._notes.append(
+                "The password failed in the last 15 minutes, and is held back to avoid a lock-out. To let "
+                f"a new task try it now, delete {self._pause.file}."
+            )
             return
         with self._attempt():
             if "password" in self._methods:
@@ -92,6 +98,8 @@ class _Login:
                 self._learn(self._session.auth_password(self._hop.user, password, fallback=False))
             elif "keyboard-interactive" in self._methods:
                 self._learn(self._session.auth_interactive(self._hop.user, self._answer))
+        if not self._session.is_authenticated():
+            raise self._give_up()
 
     def _answer(self, _title: str, _instructions: str, prompts: Sequence[tuple[str, bool]]) -> list[str]:
         if not prompts:
@@ -127,7 +135,7 @@ class _Login:
 
     def _give_up(self) -> AccessDenied:
         if self._password_sent:
-            self._credentials.password_paused_until = time.monotonic() + _PASSWORD_PAUSE
+            self._pause.begin()
         parts = [f"The login as {self._hop} was refused."]
         if self._tried:
             parts.append(f"Tried {', '.join(self._tried)}. Check the login name and these credentials.")

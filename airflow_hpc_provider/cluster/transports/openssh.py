@@ -17,7 +17,7 @@ from pathlib import Path
 
 from airflow_hpc_provider.cluster.transports.bootstrap import OUTAGE_STATUS, REMOTE_COMMAND
 from airflow_hpc_provider.cluster.transports.known_hosts import known_name
-from airflow_hpc_provider.cluster.transports.pipes import ChildStreams, environment_without_airflow, reap
+from airflow_hpc_provider.cluster.transports.pipes import ChildStreams, environment_without_airflow, hang_up
 from airflow_hpc_provider.cluster.transports.pool import Connection, Full, Gone, PooledTransport
 from airflow_hpc_provider.cluster.transports.settings import Settings
 from airflow_hpc_provider.cluster.transports.ssh_messages import explain_ssh
@@ -94,10 +94,7 @@ class _Master(Connection):
         if child := self._child:
             assert child.stdin is not None
             child.stdin.close()
-            if child.poll() is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGTERM)
-            reap(child)
+            hang_up(child, signal.SIGTERM)
         self._remove_folder()
 
     def _configure(self) -> dict[str, str]:

@@ -10,6 +10,8 @@ from typing import Any
 
 from airflow_hpc_provider.cluster.transports.known_hosts import Entry, parse_host_key
 from airflow_hpc_provider.exceptions import InvalidArgument
+from airflow_hpc_provider.jobs.settings import parse_seconds
+from airflow_hpc_provider.jobs.units import parse_flag
 
 # Names reach ssh's command line, and a shell through ProxyCommand's %h and %r.
 _HOST = re.compile(r"\w[\w.+-]*|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(%\w+)?")
@@ -17,7 +19,6 @@ _USER = re.compile(r"\w[\w.@+\\-]*")
 _JUMP = re.compile(
     r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<address>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d{1,5}))?"
 )
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PORTS = range(1, 65536)
 _LONGEST_TIMEOUT = 3600
 
@@ -67,7 +68,7 @@ def read_settings(
         look_for_keys=_flag(extras, "look_for_keys", default=True),
         host_key=parse_host_key(_text(extras, "host_key") or ""),
         no_host_key_check=_flag(extras, "no_host_key_check", default=False),
-        conn_timeout=_seconds(extras, "conn_timeout", default=30),
+        conn_timeout=parse_seconds(extras, "conn_timeout", 30),
         ciphers=_names(extras.get("ciphers") or [], "ciphers"),
         disabled_algorithms=_algorithms(extras.get("disabled_algorithms") or {}),
     )
@@ -105,6 +106,8 @@ def _check(settings: Settings) -> None:
         )
     if settings.login and not _USER.fullmatch(settings.login):
         raise InvalidArgument(f"The connection's login, {settings.login!r}, is not a user name.")
+    if settings.conn_timeout > _LONGEST_TIMEOUT:
+        raise InvalidArgument(f"conn_timeout is in seconds, and may be at most {_LONGEST_TIMEOUT}.")
     if settings.proxy_jump:
         parse_jumps(settings.proxy_jump, "proxy_jump")
     if settings.key_file and (not settings.key_file.isprintable() or "PRIVATE KEY" in settings.key_file):
@@ -137,22 +140,7 @@ def _text(extras: Mapping[str, Any], name: str) -> str | None:
 
 def _flag(extras: Mapping[str, Any], name: str, *, default: bool) -> bool:
     value = extras.get(name)
-    word = "" if value is None else str(value).strip().lower()
-    if word and word not in _FLAGS:
-        raise InvalidArgument(f"{name} must be true or false, not {value!r}.")
-    return _FLAGS.get(word, default)
-
-
-def _seconds(extras: Mapping[str, Any], name: str, *, default: float) -> float:
-    value = extras.get(name)
-    word = "" if value is None else str(value).strip()
-    if not word:
-        return default
-    if not re.fullmatch(r"\d+(\.\d+)?", word) or not 0 < float(word) <= _LONGEST_TIMEOUT:
-        raise InvalidArgument(
-            f"{name} must be a number of seconds, above 0 and at most {_LONGEST_TIMEOUT}, not {value!r}."
-        )
-    return float(word)
+    return default if value in (None, "") else parse_flag(name, value)
 
 
 def _names(value: object, name: str) -> list[str]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import getpass
 import glob
+import hashlib
 import os
 import re
 import shlex
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,7 @@ _MATCH_TIMEOUT = 30
 _LINE = re.compile(r"(\w+)[\s=]+(.*)")
 _CRITERIA = ("all", "canonical", "final", "host", "originalhost", "user", "localuser")
 _COMMANDS = ("proxycommand", "match")
+_PATHS = ("identityfile", "certificatefile", "identityagent", "userknownhostsfile")
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,43 @@ def find_route(settings: Settings) -> list[Hop]:
 
 
 class _Config(SSHConfig):
-    def _does_match(self, match_list: list[dict[str, Any]], host: str, *context: Any) -> bool:
+    _config: list[dict[str, Any]]
+
+    def _tokenize(self, options: dict[str, Any], alias: str, key: str, value: str) -> str:
+        """paramiko knows only some of ssh's tokens, and takes every ``~`` for the home folder."""
+        if key not in (*_PATHS, "proxycommand", "proxyjump", "match-exec"):
+            return value
+        here, local_user = socket.gethostname(), getpass.getuser()
+        tokens = {
+            "l": here,
+            "h": options.get("hostname", alias),
+            "p": options.get("port", "22"),
+            "r": options.get("user", local_user),
+        }
+        tokens["C"] = hashlib.sha1("".join(tokens.values()).encode(), usedforsecurity=False).hexdigest()
+        tokens |= {"%": "%", "d": str(Path.home()), "i": str(os.getuid()), "L": here.partition(".")[0]}
+        tokens |= {"k": options.get("hostkeyalias", alias), "n": alias, "u": local_user}
+        value = os.path.expandvars(value) if key in _PATHS else value
+        return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), value)
+
+    def _does_match(
+        self,
+        match_list: list[dict[str, Any]],
+        host: str,
+        canonical: bool,
+        final: bool,
+        options: dict[str, Any],
+    ) -> bool:
         """paramiko's own ``Match exec`` would pass Airflow's standard input to the command."""
         base: Any = super()
+        # paramiko always reads the file a second time. ssh does so only if it is asked to.
+        asked = (item["type"] == "final" for block in self._config for item in block.get("matches", ()))
+        if final and not canonical and not any(asked):
+            return False
+        context = canonical, final, options
         for criterion in match_list:
             if criterion["type"] == "exec":
-                command = base._tokenize(context[-1], host, "match-exec", criterion["param"])
+                command = self._tokenize(options, host, "match-exec", criterion["param"])
                 if _succeeds(command) == criterion["negate"]:
                     return False
             elif criterion["type"] not in _CRITERIA or not base._does_match([criterion], host, *context):
@@ -112,6 +146,8 @@ def _read(path: Path, host: str, lines: list[str], depth: int) -> None:
         value = match[2] if keyword in _COMMANDS else re.sub(r'\s+#[^"]*$', "", match[2])
         if keyword == "hostname":  # paramiko expands it too late for Match.
             lines.append(f"hostname {value.replace('%h', host)}")
+        elif keyword == "match":  # paramiko refuses "final all", which means "final".
+            lines.append(re.sub(r"(?i)\bfinal\s+all$", "final", f"match {value}"))
         elif keyword != "include":
             lines.append(f"{keyword} {value}")
         elif "applies" in _look_up([*lines, "applies yes"], host):
@@ -121,28 +157,29 @@ def _read(path: Path, host: str, lines: list[str], depth: int) -> None:
                     lines.append("host *")
 
 
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
 def _hop(options: dict[str, Any], proxy_command: str | None) -> Hop:
     host, port = options["hostname"], int(options.get("port", 22))
     user = options.get("user") or getpass.getuser()
-    tokens = {"%d": str(Path.home()), "%h": host, "%p": str(port), "%r": user, "%%": "%"}
-
-    def path(text: str) -> Path:
-        return Path(os.path.expanduser(re.sub("%.", lambda token: tokens.get(token[0], token[0]), text)))
-
     known_hosts = [
         *shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")),
-        *shlex.split(options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
+        *shlex.split(
+            options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2")
+        ),
     ]
-    agent = os.path.expandvars(options.get("identityagent", "SSH_AUTH_SOCK"))
+    agent = options.get("identityagent", "SSH_AUTH_SOCK")
     return Hop(
         host=host,
         port=port,
         user=user,
         known_as=options.get("hostkeyalias", "").lower() or known_name(host, port),
-        known_hosts=tuple(map(path, known_hosts)),
-        identity_files=tuple(map(Path, options.get("identityfile", ()))),
-        certificate_file=path(options["certificatefile"]) if "certificatefile" in options else None,
-        identities_only=options.get("identitiesonly", "no").lower() == "yes",
-        agent={"none": None, "SSH_AUTH_SOCK": os.environ.get("SSH_AUTH_SOCK")}.get(agent, str(path(agent))),
+        known_hosts=tuple(map(_path, known_hosts)),
+        identity_files=tuple(map(_path, options.get("identityfile", ()))),
+        certificate_file=_path(options["certificatefile"]) if "certificatefile" in options else None,
+        identities_only=options.get("identitiesonly", "no").lower() in ("yes", "true"),
+        agent={"none": None, "SSH_AUTH_SOCK": os.environ.get("SSH_AUTH_SOCK")}.get(agent, str(_path(agent))),
         proxy_command=proxy_command,
     )
