@@ -163,11 +163,13 @@ def test_a_job_that_requeues_itself_is_followed(lsf, run, note, then, copies):
 
 
 @only("volclava")
-def test_an_array_is_split_at_a_pending_threshold(lsf, run):
+def test_an_array_is_split_at_a_pending_threshold(lsf, run, note):
+    script = f"#BSUB -o {note}.%I\necho $HPC_INDEX $HPC_ITEM | tee out"
     with lsf.lab.configured(max_pending=3):
-        result = run(script="echo $HPC_INDEX $HPC_ITEM > out", array=list("abcde"), outputs={"out": "out"})
+        result = run(script=script, array=list("abcde"), outputs={"out": "out"})
     lines = [lsf.read(path).decode() for path in result.xcom("out")]
     assert lines == [f"{index} {item}\n" for index, item in enumerate("abcde")]
+    assert lines == [lsf.read(f"{note}.{number}").decode() for number in range(1, 6)]
 
 
 def test_a_command_starts_once_per_rank(lsf, run, note):

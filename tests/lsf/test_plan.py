@@ -208,6 +208,11 @@ def test_refusals(arguments, message):
         plan(**arguments)
 
 
+@pytest.mark.parametrize(("cwd", "directory"), [("sub", "sub"), ("/elsewhere", None), ("sub/%J", None)])
+def test_only_a_relative_cwd_counts_beside_workdir(cwd, directory):
+    assert plan(script=f"#BSUB -cwd {cwd}", request={"workdir": "/project"}).directory == directory
+
+
 def test_an_outage_is_not_remembered_as_a_fact_about_the_site():
     with pytest.raises(Unreachable, match="Connection refused"):
         converse(Lsf({}).inspect_site(), Reply(NEW + IN_MB, "Connection refused by server\n", 255))

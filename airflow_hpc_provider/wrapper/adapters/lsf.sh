@@ -44,8 +44,11 @@ still_running() {
 
 # LSF would spool these files until the end, so it is never told of them.
 resolve_log() {
+  local number=${array_index:-0}
+  # Packs, splits and retries give several elements the same real index.
+  [[ $own_folders ]] && number=$((index + 1))
   REPLY=${2//%J/$job_id}
-  REPLY=${REPLY//%I/${array_index:-0}}
+  REPLY=${REPLY//%I/$number}
   [[ $REPLY == /* ]] || REPLY=$directory/$REPLY
   [[ $lsf_overwrite == *$1* && -f $REPLY ]] && : >"$REPLY"
   return 0

@@ -49,13 +49,7 @@ class LsfLab(SshLab):
             self.control("set", before)
 
     def live_jobs(self):
-        return sorted(
-            {job_id for job_id, status, _ in self.control("jobs") if status not in ("DONE", "EXIT")}
-        )
-
-    def options_of(self, job_id):
-        """What bsub understood, by flag."""
-        return next(options for found, _, options in self.control("jobs") if found == job_id)
+        return sorted({job_id for job_id, status in self.control("jobs") if status not in ("DONE", "EXIT")})
 
     def _check_requirements(self):
         super()._check_requirements()

@@ -161,12 +161,10 @@ def control(arguments):
     elif action == "calls":
         result = calls
     elif action == "jobs":
-        result = [[str(job.submission.id), job.status, job.submission.options] for job in queue.jobs]
-    for job in select(queue.jobs, {}, {values[0]}) if action in ("forget", "expire") else ():
-        if action == "forget":
+        result = [[str(job.submission.id), job.status] for job in queue.jobs]
+    elif action == "forget":
+        for job in select(queue.jobs, {}, {values[0]}):
             job.forgotten = True
-        else:
-            queue.reach_run_limit(job)
     return json.dumps(result), "", 0
 
 
@@ -188,7 +186,7 @@ async def answer(command, arguments, script, directory, env):
     needs_master = command.startswith("b") and command != "bhist"
     ending = ". Job not submitted.\n" if command == "bsub" else "\n"
     if command != "control":
-        calls.append([command, *arguments, *(["in a job"] if "LSB_JOBID" in env else [])])
+        calls.append([command, *arguments])
     while needs_master and SETTINGS["outage"] == "down":
         if "LSB_NTRIES" in env:
             return "", f"Connection refused by server{ending}", 255

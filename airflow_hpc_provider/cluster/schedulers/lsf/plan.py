@@ -105,7 +105,7 @@ def make_plan(request: Request, site: Site) -> Plan:
         resources=resources,
         adapter=_adapter(chosen, resources, shape),
         directives="".join(f"{option.line}\n" for option in passed_on if option.line),
-        directory=None if request.workdir else _directory(chosen.get("-cwd")),
+        directory=_directory(chosen.get("-cwd"), request),
         stdout=stdout,
         stderr=stderr or stdout,
         launcher=launcher if request.script is None and (wanted.ranks or wanted.nodes or 1) > 1 else (),
@@ -186,10 +186,14 @@ def _log_pattern(chosen: dict[str, Option], setting: str, extension: str) -> str
     return pattern
 
 
-def _directory(option: Option | None) -> str | None:
-    if option and re.search(r"%(?:[JIUPGH]|E[JI])", option.value or ""):
+def _directory(option: Option | None, request: Request) -> str | None:
+    if not option or not request.yields_to(option.value):
+        return None
+    if re.search(r"%(?:[JIUPGH]|E[JI])", option.value or ""):
+        if request.workdir:
+            return None
         raise InvalidArgument(
             f"-cwd {option.value} holds a pattern, but a job's folder must be known before it is submitted. "
             "Pass workdir=, which replaces it."
         )
-    return option.value if option else None
+    return option.value
