@@ -11,6 +11,8 @@ AS_ROOT ?= $(shell [ "$$(id -u)" != 0 ] && sudo -n true 2>/dev/null && \
 	echo sudo env CI="$$CI" PYTHONPYCACHEPREFIX=/var/cache/airflow-hpc-tests PYTEST_ADDOPTS=-pno:cacheprovider)
 # uv installs no bytecode, so with this set every Airflow process would compile Airflow anew.
 unexport PYTHONDONTWRITEBYTECODE
+# As pip does, trust the certificate of an institute's proxy where this machine does.
+export UV_SYSTEM_CERTS ?= true
 
 .PHONY: help demo ui test lint soak bench lock venv services
 

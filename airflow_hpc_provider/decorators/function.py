@@ -119,8 +119,17 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
                 )
             time.sleep(1)
             backend.list_folders([results.manifest.folder.control])
+
+        def refuse(number: str) -> None:
+            raise JobFailed(
+                f"The function returned {number}, which XCom cannot hold. Return None or text in its place. "
+                f"The result is still in {results.manifest.folder.control}."
+            )
+
         values = [
-            pickle.loads(bytes.fromhex(text or "")) if self.serializer == "pickle" else json.loads(text or "")
+            pickle.loads(bytes.fromhex(text or ""))
+            if self.serializer == "pickle"
+            else json.loads(text or "", parse_constant=refuse)
             for text in texts
         ]
         return values if results.manifest.is_array else values[0]

@@ -11,7 +11,7 @@ from typing import Any
 from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_hpc_provider.exceptions import InvalidArgument
-from airflow_hpc_provider.jobs.secrets import secret_parts
+from airflow_hpc_provider.jobs.secrets import secret_parts, url_passwords
 from airflow_hpc_provider.jobs.spec import MAX_SCRIPT_BYTES, Function, JobSpec, clean_script, parse_spec
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
 
@@ -46,11 +46,14 @@ def read_spec(
         spec.script,
         spec.pre_exec,
         spec.post_exec,
+        spec.tag,
         *spec.words,
         *spec.env.values(),
         *(function.texts if function else ()),
     ]
-    return replace(spec, secrets=spec.secrets.union(*(_secrets_in(text) for text in texts if text)))
+    return replace(
+        spec, secrets=spec.secrets.union(*(_secrets_in(text) | url_passwords(text) for text in texts if text))
+    )
 
 
 def _secrets_in(text: str) -> set[str]:

@@ -222,7 +222,7 @@ class HpcHook(BaseHook):
         """
         Live jobs and those that have ended lately, ordered by id, with a row for each element of an array.
 
-        :param since: How far back to look for ended jobs: a duration or a moment.
+        :param since: How far back to look for ended jobs: a duration, like ``"12h"``, or a ``datetime``.
         :param user: By default, the connection's own.
         """
         if isinstance(since, datetime):

@@ -52,7 +52,7 @@ class Request:
     resources: Resources = Resources()
     defaults: Resources = Resources()
     workdir: str | None = None
-    """The ``workdir`` argument, which beats a directive."""
+    """The ``workdir`` argument, from which the job is submitted."""
     is_array: bool = False
     """The ``array`` argument was given."""
     array_limit: int | None = None
@@ -66,6 +66,13 @@ class Request:
     resumes_own_array: bool = False
     """The script's own array is submitted whole, but elements that have succeeded will do nothing, and
     their logs must survive."""
+
+    def yields_to(self, directory: str | None) -> bool:
+        """
+        Whether a directive's folder counts. ``workdir`` beats an absolute one, and is where a relative one
+        starts.
+        """
+        return bool(directory) and not (self.workdir and (self.resumes_own_array or str(directory)[0] == "/"))
 
 
 @dataclass(frozen=True)

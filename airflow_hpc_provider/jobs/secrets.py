@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 MASK = "[secure]"
 
@@ -12,6 +13,8 @@ _SECRET_NAME = re.compile(
 )
 # A shorter value, such as "1" or "true", would blot out unrelated text.
 _SHORTEST_SECRET = 5
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
+_QUOTING = r"""['"\\]"""
 
 
 def is_secret_name(name: str) -> bool:
@@ -23,7 +26,26 @@ def secret_parts(value: str) -> set[str]:
     return {line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_SECRET}
 
 
+def url_passwords(text: str) -> set[str]:
+    """As written, which may be percent-encoded: Airflow's masker knows only the plain form."""
+    return {part for password in _URL_PASSWORD.findall(text) for part in secret_parts(password)}
+
+
+def secrets_of_env(env: Mapping[Any, object]) -> set[str]:
+    return {
+        part
+        for name, value in env.items()
+        for part in (secret_parts if is_secret_name(str(name)) else url_passwords)(str(value))
+    }
+
+
 def mask(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
+        # As "set -x" or JSON shows it, with quotes and backslashes put in.
+        if (
+            re.search(rf"\s|{_QUOTING}", secret)
+            and len(bare := re.sub(_QUOTING, "", secret)) >= _SHORTEST_SECRET
+        ):
+            text = re.sub(f"{_QUOTING}*+".join(map(re.escape, bare)), MASK, text)
     return text

@@ -21,7 +21,7 @@ from airflow_hpc_provider.jobs.names import (
     XCOM_KEYS,
 )
 from airflow_hpc_provider.jobs.request import Resources
-from airflow_hpc_provider.jobs.secrets import is_secret_name, secret_parts
+from airflow_hpc_provider.jobs.secrets import secrets_of_env
 from airflow_hpc_provider.jobs.units import parse_count, parse_flag, parse_size, parse_time
 from airflow_hpc_provider.staging.entries import (
     Entry,
@@ -136,9 +136,7 @@ def parse_spec(
         function=function,
         words=read("command", _parse_command) or read("arguments", _parse_words) or (),
         env=env,
-        secrets=frozenset(
-            part for name, value in env.items() if is_secret_name(name) for part in secret_parts(value)
-        ),
+        secrets=frozenset(secrets_of_env(env)),
         pre_exec=read("pre_exec", _parse_lines) or None,
         post_exec=read("post_exec", _parse_lines) or None,
         modules=tuple(word for text in read("modules", _parse_words) or () for word in text.split()),
@@ -246,6 +244,11 @@ def _parse_env(value: object) -> dict[str, str]:
             raise InvalidArgument(f"{name!r} in env cannot be the name of a variable.")
         if item is None:
             raise InvalidArgument(f"{name} in env is None; give it text, or leave it out.")
+        if name.endswith("PATH") and re.search(rf"(^|:)\$\{{?{name}\}}?(:|$)", str(item)):
+            raise InvalidArgument(
+                f"{name} in env holds ${name}, but values are not expanded. To add to it, write "
+                f"pre_exec='export {name}=...:${name}'."
+            )
     return {name: _text_or_json(item) for name, item in value.items()}
 
 
@@ -271,7 +274,10 @@ def _parse_array(name: str, value: object) -> tuple[int, tuple[str, ...] | None]
     try:
         size = parse_count(name, value, least=0) if items is None else len(items)
     except InvalidArgument:
-        raise InvalidArgument(f"array={str(value)[:60]!r} is neither a count nor a list of items.") from None
+        raise InvalidArgument(
+            f"array={str(value)[:60]!r} is neither a count nor a list of items. A template gives a list only "
+            "in a DAG with render_template_as_native_obj=True."
+        ) from None
     if size > MAX_ELEMENTS:
         raise InvalidArgument(
             f"array has {size:,} elements, and the limit is {MAX_ELEMENTS:,}. Give each element more work, "

@@ -12,22 +12,22 @@ from airflow_hpc_provider.jobs import layout
 from airflow_hpc_provider.jobs.backend import Backend
 from airflow_hpc_provider.jobs.layout import JobFolder
 from airflow_hpc_provider.lifecycle.draft import Draft
+from airflow_hpc_provider.lifecycle.mentions import mentioned_paths, states_of
 from airflow_hpc_provider.lifecycle.results import Results, read_ended
 from airflow_hpc_provider.lifecycle.task_log import TaskLog
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
+from airflow_hpc_provider.staging.entries import Directive
 from airflow_hpc_provider.staging.transfers import is_absolute, relative_to, under
 
 _KEY_LENGTH = 32
 _LONGEST_PATH = 4096
 
 
-def look_up(
-    backend: Backend, worker: WorkerFiles, draft: Draft, log: TaskLog
-) -> tuple[Results | None, str | None]:
-    """An earlier job's results, or else the entry under which to keep this job's."""
+def look_up(backend: Backend, worker: WorkerFiles, draft: Draft, log: TaskLog) -> Results | None:
+    """An earlier job's results. The draft's details gain what ``keep`` needs to store this job's."""
     if doubt := _doubt(draft):
         log.info("Cache miss: %s.", doubt)
-        return None, None
+        return None
     manifest = draft.manifest
     parts = _key_parts(backend, worker, draft)
     entry = layout.cache_entry(
@@ -38,6 +38,9 @@ def look_up(
         manifest.deployment,
         f"last-{layout.digest(manifest.dag_id, manifest.task_id, manifest.map_index)}",
     )
+    words = {word for variant in draft.elements.variants.values() for word in variant.words}
+    mentions = states_of(backend, mentioned_paths(backend, draft.spec, words))
+    draft.details = replace(draft.details, cache_entry=entry, mentions=mentions)
     kept, last_parts = (json.loads(text or "{}") for text in backend.read_texts([entry, last]))
     if parts != last_parts:
         with suppress(RemoteError):
@@ -48,20 +51,24 @@ def look_up(
             "Cache miss: %s.",
             f"changed since the last run: {changed}" if changed else "no equal job has succeeded",
         )
-        return None, entry
+        return None
+    for path, then in kept["mentions"].items():
+        if mentions.get(path, then) != then:
+            log.info("Cache miss: %s, which the job mentions, has changed.", path)
+            return None
     for (path, then), now in zip(
         kept["outputs"].items(), backend.fingerprint(list(kept["outputs"])), strict=True
     ):
         if now is None or now != then:
             log.info("Cache miss: the earlier output %s %s.", path, "has changed" if now else "is gone")
-            return None, entry
+            return None
     try:
         results = read_ended(backend, JobFolder(kept["folder"]))
     except StagingFailed:
         results = None
     if results is None:
         log.info("Cache miss: the records in %s are gone.", kept["folder"])
-        return None, entry
+        return None
     log.info(
         "Cache hit: job %s had the same script, arguments, environment, container and inputs, and its "
         "outputs are intact in %s",
@@ -70,14 +77,14 @@ def look_up(
     for element in results.elements:
         # Downloads go where this task wants them.
         element.outputs = draft.details.outputs_of(element.index)
-    return replace(results, cached=True), None
+    return replace(results, details=replace(results.details, gathered=draft.details.gathered), cached=True)
 
 
 def keep(backend: Backend, results: Results) -> None:
     if results.cached or not (entry := results.details.cache_entry):
         return
     paths = set()
-    for element in results.elements:
+    for element in results.with_outputs:
         in_own_folder = element.directory == element.folder.path or relative_to(
             element.folder.path, element.directory
         )
@@ -90,7 +97,10 @@ def keep(backend: Backend, results: Results) -> None:
                 paths.add(transfer.target)
     with suppress(RemoteError):
         outputs = dict(zip(sorted(paths), backend.fingerprint(sorted(paths)), strict=True))
-        backend.write_texts({entry: json.dumps({"folder": results.manifest.path, "outputs": outputs})})
+        before = results.details.mentions
+        unchanged = dict(before.items() & states_of(backend, before).items())
+        kept = {"folder": results.manifest.path, "outputs": outputs, "mentions": unchanged}
+        backend.write_texts({entry: json.dumps(kept)})
 
 
 def _doubt(draft: Draft) -> str | None:
@@ -126,7 +136,12 @@ def _named_paths(backend: Backend, draft: Draft) -> set[str]:
             path = backend.absolute(backend.backend_path(text) if text.startswith("/") else text)
             paths.add(path or (spec.workdir and under(directory, text)))
     outputs = {under(directory, output.source) for variant in variants for output in variant.outputs}
+    outputs |= {under(directory, output.source) for output in draft.elements.gathered}
     return {path for path in paths - outputs if path}
+
+
+def _without_downloads_targets(outputs: list[Directive]) -> list[Directive]:
+    return [output._replace(target="") if output.action == "download" else output for output in outputs]
 
 
 def _key_parts(backend: Backend, worker: WorkerFiles, draft: Draft) -> dict[str, str]:
@@ -168,9 +183,9 @@ def _key_parts(backend: Backend, worker: WorkerFiles, draft: Draft) -> dict[str,
             [(t.target, contents.get(uploads.get(t.source, t.source))) for t in inputs],
             [(path, contents[path]) for path in sorted(remote)],
         ),
-        "outputs": [
-            (variant.logs, [o._replace(target="") if o.action == "download" else o for o in variant.outputs])
-            for variant in variants
-        ],
+        "outputs": (
+            [(variant.logs, _without_downloads_targets(variant.outputs)) for variant in variants],
+            _without_downloads_targets(draft.elements.gathered),
+        ),
     }
     return {name: layout.digest(part, length=_KEY_LENGTH) for name, part in parts.items()}

@@ -24,6 +24,11 @@ class Details:
     earlier: str | None = None
     """The try that holds the results of the elements that this one does not run."""
     cache_entry: str | None = None
+    gathered: list[Directive] = field(default_factory=list)
+    """Outputs of a script's own array that belong to no one element."""
+    stage_on_error: bool = False
+    mentions: dict[str, str] = field(default_factory=dict)
+    """For the cache, the state before the job of each path that its text mentions."""
     moved: dict[str, str | None] = field(default_factory=dict)
     """The source of each moved input, with its fingerprint from before the job copied it."""
 
@@ -40,6 +45,7 @@ class Details:
     def from_json(cls, text: str) -> Details:
         values = json.loads(text)
         values["uploads"] = [Transfer(*upload) for upload in values["uploads"]]
+        values["gathered"] = [Directive(*output) for output in values["gathered"]]
         for name, kind in (("inputs", Transfer), ("outputs", Directive)):
             values[name] = {
                 int(index): [kind(*item) for item in items] for index, items in values[name].items()

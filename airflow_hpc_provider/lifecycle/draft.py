@@ -102,7 +102,18 @@ class Draft:
             # Its elements share one folder, where those that succeeded have left their files.
             self._workdir, self._resumes_own_array = earlier.directory, True
 
-        self.elements = Elements(backend, around.worker, spec, placeholders, sorted(rungs), is_array=is_array)
+        identity = work_identity(spec)
+        if own_indices:
+            self.spec = spec = replace(spec, items=tuple(map(str, own_indices)))
+        self.elements = Elements(
+            backend,
+            around.worker,
+            spec,
+            placeholders,
+            sorted(rungs),
+            is_array=is_array,
+            share_a_folder=bool(own_indices),
+        )
         outside = {*self.elements.outside_paths(), *self._mentioned_folders, places.shared, self._workdir}
         self._paths = covering_paths(filter(None, outside), _MOST_BINDS)
         self.plans, groups = self._plan_groups(rungs, own_indices)
@@ -111,7 +122,7 @@ class Draft:
         if spec.scratch and (self.plans[0].resources.nodes or 1) > 1:
             raise InvalidArgument("scratch is on one node's disk, so it cannot be used with several nodes.")
         if size > 1:
-            self.elements.refuse_what_they_would_fight_over(share_a_folder=bool(own_indices))
+            self.elements.refuse_what_they_would_fight_over()
 
         common_uploads = f"{places.folder.path}/inputs" if spec.array_size else None
         self.elements.find_inputs(self.manifest.directory, common_uploads)
@@ -122,8 +133,10 @@ class Draft:
             [u for u in self.elements.uploads if common_uploads and relative_to(common_uploads, u.target)],
             {index: variant.inputs for index, variant in self.elements.variants.items()},
             {index: variant.outputs for index, variant in self.elements.variants.items()},
-            work_identity(spec),
+            identity,
             earlier.path if earlier else None,
+            gathered=self.elements.gathered,
+            stage_on_error=spec.stage_on_error,
             moved=dict(zip(moved, backend.fingerprint(moved), strict=True)),
         )
 
@@ -207,15 +220,16 @@ class Draft:
         )
 
     def _directory(self, plan: Plan) -> str:
-        if self._workdir or not plan.directory:
-            return self._workdir or self._places.folder.path
+        submitted_from = self._workdir or self._places.folder.path
+        if not plan.directory or plan.directory == submitted_from:
+            return submitted_from
         # SLURM would run the job in /tmp instead, and report success.
         if (
             is_absolute(plan.directory)
             and not self._backend.match([Pattern(plan.directory, is_glob=False)])[0]
         ):
             raise InvalidArgument(f"The job is set to run in {plan.directory}, which does not exist.")
-        return under(self._places.folder.path, plan.directory).rstrip("/")
+        return under(submitted_from, plan.directory).rstrip("/")
 
     def _record(self) -> dict[str, object]:
         spec = self.spec
@@ -230,7 +244,7 @@ class Draft:
             "env": env.removesuffix("\n") or None,
             "module": ",".join(spec.modules) or None,
             "container": spec.container,
-            "tag": spec.tag,
+            "tag": spec.tag and mask(spec.tag, spec.secrets),
         }
 
     def write(self) -> None:

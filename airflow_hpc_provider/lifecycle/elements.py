@@ -39,7 +39,14 @@ class Elements:
         indices: Sequence[int],
         *,
         is_array: bool,
+        share_a_folder: bool,
     ) -> None:
+        # In one folder, what an element finds depends on which others have ended.
+        gathered = [
+            e for e in spec.outputs if share_a_folder and not e.varies and e.action in ("output", "download")
+        ]
+        spec = replace(spec, outputs=tuple(entry for entry in spec.outputs if entry not in gathered))
+        self._share_a_folder = share_a_folder
         self._backend, self._worker, self._spec, self._placeholders = backend, worker, spec, placeholders
         self._on_node = replace(
             placeholders,
@@ -59,6 +66,8 @@ class Elements:
             if self.vary and is_array
             else {-1: self._variant(None)}
         )
+        self.gathered = [self._directive(entry, placeholders) for entry in gathered]
+        """The outputs that are looked for once, when all elements have ended."""
         self.uploads: list[Transfer] = []
 
     def of(self, index: int) -> Variant:
@@ -110,8 +119,8 @@ class Elements:
             target = self._tidy(target)
         return directive._replace(source=source, target=target)
 
-    def refuse_what_they_would_fight_over(self, *, share_a_folder: bool) -> None:
-        spec = self._spec
+    def refuse_what_they_would_fight_over(self) -> None:
+        spec, share_a_folder = self._spec, self._share_a_folder
         for log, path in zip((spec.stdout, spec.stderr), self.of(self.indices[0]).logs, strict=True):
             is_shared = log and not varies_by_element(log) and (share_a_folder or is_absolute(path))
             if is_shared and path != "/dev/null":
@@ -168,10 +177,13 @@ class Elements:
             matches = [*matches, *_among(directive, earlier)]
         if not matches:
             where = "the worker" if directive.action == "upload" else self._backend.name
+            moved = " An earlier success of this task would have moved it to its own folder." * (
+                directive.action == "move"
+            )
             raise StagingFailed(
                 f"{directive.source} in {directive.action}_input_data "
                 f"{'matches nothing' if directive.is_glob else 'does not exist'} on {where}. Nothing was "
-                "submitted."
+                f"submitted.{moved}"
             )
         return matches
 

@@ -26,13 +26,15 @@ _WHAT_TO_TRY = {
     State.CANCELLED: "Clear the task to run it again.",
     State.PREEMPTED: "Set retries, let the job be requeued, or choose a queue that does not preempt.",
     State.NODE_FAILURE: "The job itself may be sound: set retries, or clear the task.",
-    State.STAGING_FAILED: "Check the path, its permissions and the free space there.",
+    State.STAGING_FAILED: "Check the path against what the job does, then permissions and free space.",
     State.LOST: "Check that work_dir is shared with the nodes and has free space: airflow hpc check CONN_ID",
 }
 _EXIT_CODE_HINTS = {
     126: "A program could not be executed: check its permissions and its first line.",
     127: "A command was not found: check PATH on the nodes, or load it with modules= or pre_exec=.",
     137: "SIGKILL often means a memory limit that the scheduler did not report: try more memory.",
+    141: "A pipe's reader, such as head, ended before its writer. If that is meant, begin the script with "
+    "'set +o pipefail'.",
 }
 STDERR_LINES = 20
 

@@ -141,6 +141,7 @@ def _settings(
         "hpc_modules": spec.modules,
         "hpc_pre_exec": bool(spec.pre_exec),
         "hpc_post_exec": bool(spec.post_exec),
+        "hpc_named_stdout": bool(spec.stdout or plan.stdout),
         "hpc_launcher": launcher,
         "hpc_container": None if plan.runs_container else spec.container,
         "hpc_container_options": spec.container_options,

@@ -70,15 +70,10 @@ class Launcher:
                 self._log.info("Adopting the job of try %d, in %s", manifest.try_number, manifest.path)
                 return self._adopt(manifest, places)
             failed = read_results(backend, manifest, outcome)
-        spec = self._with_remote_script(places)
-        if spec.container and spec.container.startswith("~/"):
-            spec = replace(spec, container=backend.absolute(spec.container))
+        spec = self._with_home(self._with_remote_script(places))
         draft = Draft(backend, spec, self._around, places, self._remainder(failed, spec) if failed else None)
-        if spec.cache:
-            cached, entry = cache.look_up(backend, self._around.worker, draft, self._log)
-            if cached:
-                return Launch(cached.manifest, cached.details, cached=cached)
-            draft.details = replace(draft.details, cache_entry=entry)
+        if spec.cache and (cached := cache.look_up(backend, self._around.worker, draft, self._log)):
+            return Launch(cached.manifest, cached.details, cached=cached)
         # The previous job may still run although its folder has been deleted.
         earlier = dict.fromkeys([*places.earlier, *filter(None, [previous])])
         outcomes = backend.read_texts([folder.outcome for folder in earlier])
@@ -166,6 +161,20 @@ class Launcher:
             )
         script = clean_script(f"remote_script {path}", chunk.data.decode(errors="surrogateescape"))
         return replace(self._spec, script=script)
+
+    def _with_home(self, spec: JobSpec) -> JobSpec:
+        """No shell reads the name of an image, an interpreter or a command, so ``~`` is expanded here."""
+
+        def expand(word: str) -> str:
+            return (word.startswith("~/") and self._backend.absolute(word)) or word
+
+        if spec.function:
+            spec = replace(
+                spec, function=replace(spec.function, python=tuple(map(expand, spec.function.python)))
+            )
+        elif spec.script is None:
+            spec = replace(spec, words=(expand(spec.words[0]), *spec.words[1:]))
+        return replace(spec, container=spec.container and expand(spec.container))
 
     def _remainder(self, failed: Results, spec: JobSpec) -> Remainder | None:
         """Each ladder steps up only for the elements that failed for its cause."""

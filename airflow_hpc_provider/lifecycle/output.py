@@ -25,7 +25,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def readable(data: bytes) -> str:
-    text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = data.decode(errors="replace")
+    # As in a terminal, a progress bar that redraws its line leaves only its last state.
+    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return _CONTROL.sub("\ufffd", _COLOUR.sub("", text)).removesuffix("\n")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from airflow_hpc_provider.jobs.journal import ElementResult, Fields, Journal
@@ -111,6 +112,16 @@ def _measured(fields: Fields) -> Record:
     }
 
 
+def _time_at_work(elements: Sequence[Record]) -> int | None:
+    """The time during which any element ran, and so without waits in the queue or between tries."""
+    spans = sorted((e["start"], e["complete"]) for e in elements if e["start"] and e["complete"])
+    total = reached = 0
+    for start, complete in spans:
+        total += max(complete - max(start, reached), 0)
+        reached = max(reached, complete)
+    return total if spans else None
+
+
 def array_record(whole: Record, elements: Sequence[Record]) -> tuple[Record, list[Record]]:
     """The array's own record, and for each element the fields that not all share with it."""
 
@@ -124,7 +135,9 @@ def array_record(whole: Record, elements: Sequence[Record]) -> tuple[Record, lis
     whole |= {name: sum(found) if (found := values(name)) else None for name in _COUNTERS}
     whole |= {name: max(values(name), default=None) for name in (*_PEAKS, "complete")}
     whole |= {name: min(values(name), default=None) for name in ("submit", "start")}
-    for name, begin in (("duration", "submit"), ("realtime", "start")):
-        whole[name] = whole["complete"] - whole[begin] if whole["complete"] and whole[begin] else None
+    whole["duration"] = whole["complete"] - whole["submit"] if whole["complete"] and whole["submit"] else None
+    whole["realtime"] = _time_at_work(elements)
+    busy = [(e["%cpu"], e["realtime"]) for e in elements if e["%cpu"] is not None and e["realtime"]]
+    whole["%cpu"] = round(fmean(*zip(*busy, strict=True)), 1) if busy else None
     differing = [name for name in FIELDS if any(element[name] != whole[name] for element in elements)]
     return whole, [{name: element[name] for name in differing} for element in elements]

@@ -64,6 +64,12 @@ class Results:
     details: Details
     elements: list[Element]
     cached: bool = False
+    gathered: tuple[Element, ...] = ()
+    """Holds ``details.gathered``, once they have been looked for."""
+
+    @property
+    def with_outputs(self) -> list[Element]:
+        return [*self.elements, *self.gathered]
 
     def traces(self) -> tuple[Record, list[Record] | None]:
         records = [{**e.record, "status": "CACHED"} if self.cached else e.record for e in self.elements]
@@ -82,14 +88,17 @@ class Results:
             *self.details.uploads,
             *(transfer for element in self.elements for transfer in element.inputs),
         ]
-        outputs = (transfer for element in self.elements for transfer in element.transfers())
+        outputs = (transfer for element in self.with_outputs for transfer in element.transfers())
         return staging_value(inputs, list(outputs))
 
     def named_outputs(self) -> dict[str, Any]:
         each = [element.named_outputs() for element in self.elements]
-        return (
+        outputs = (
             {name: [named[name] for named in each] for name in each[0]} if self.manifest.is_array else each[0]
         )
+        return outputs | {
+            name: paths for whole in self.gathered for name, paths in whole.named_outputs().items()
+        }
 
 
 def staging_value(inputs: Sequence[Transfer], outputs: Sequence[Transfer]) -> dict[str, list[dict[str, str]]]:

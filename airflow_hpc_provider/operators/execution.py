@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from airflow_hpc_provider.jobs.units import parse_flag
 from airflow_hpc_provider.jobs.verdicts import Outcome
 from airflow_hpc_provider.lifecycle import cache
 from airflow_hpc_provider.lifecycle.blocking import despite_outages
-from airflow_hpc_provider.lifecycle.delivery import download, finish_moves
+from airflow_hpc_provider.lifecycle.delivery import download, finish_moves, gather
 from airflow_hpc_provider.lifecycle.launch import Launch, Launcher
 from airflow_hpc_provider.lifecycle.report import FAILURES_LISTED, Failure, Status
 from airflow_hpc_provider.lifecycle.results import Results, inputs_of, read_results, staging_value
@@ -142,7 +143,7 @@ class Execution(Visit):
                 return self._deliver(backend, results)
             except JobFailed as failure:
                 if event.get("timed_out") and failure.state == State.CANCELLED:
-                    raise self._timeout from failure
+                    raise self._timeout from None
                 raise
 
     def _deliver(self, backend: Backend, results: Results) -> Any:
@@ -154,6 +155,7 @@ class Execution(Visit):
             failure = JobFailed(outcome.message or "", outcome.verdict.state, outcome.verdict.exit_code)
         outputs, value, delivered = {}, None, False
         try:
+            results = despite_outages(partial(gather, backend, results, self._log), self._log)
             despite_outages(
                 lambda: download(backend, worker_files(dag_folder(self._context)), results, self._log),
                 self._log,

@@ -41,7 +41,8 @@ class HpcOperator(BaseOperator):
     :param command: A list of words, started once per rank. No shell reads them.
     :param arguments: Words passed to the script.
     :param env: Variables for the job, passed in a file that only its owner can read.
-    :param pre_exec: Shell lines run before the payload, in its shell, as to activate an environment.
+    :param pre_exec: Shell lines run before the payload, which gets the variables and functions that they
+        export.
     :param post_exec: Shell lines run after the payload has succeeded.
     :param modules: Environment modules to load.
     :param container: An image to run in: a name, a URL or a file on the cluster. Required on Google.
@@ -196,8 +197,7 @@ class HpcOperator(BaseOperator):
             if isinstance(content, str):
                 environment = rendering.without_comments(environment)
             rendered = super().render_template(content, context, environment, seen_oids)
-        if content is getattr(self, "env", None):
-            rendering.mask_secrets_in(rendered)
+        rendering.mask_secrets_in(rendered, is_env=content is getattr(self, "env", None))
         return rendered
 
     def _start_execution(self, context: Context) -> Execution:

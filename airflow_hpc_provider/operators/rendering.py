@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.exceptions import XComNotFound
 from airflow.sdk.log import mask_secret
 
-from airflow_hpc_provider.jobs.secrets import is_secret_name, secret_parts
+from airflow_hpc_provider.jobs.secrets import secrets_of_env, url_passwords
 from airflow_hpc_provider.staging.placeholders import Verbatim
 
 if TYPE_CHECKING:
@@ -48,8 +48,11 @@ def verbatim(value: Any) -> Any:
     return value
 
 
-def mask_secrets_in(env: object) -> None:
+def mask_secrets_in(rendered: object, *, is_env: bool) -> None:
     """Before Airflow stores the rendered fields for the UI."""
-    for name, value in env.items() if isinstance(env, Mapping) else ():
-        for part in secret_parts(str(value)) if is_secret_name(str(name)) else ():
-            mask_secret(part)
+    if is_env and isinstance(rendered, Mapping):
+        secrets = secrets_of_env(rendered)
+    else:
+        secrets = url_passwords(rendered) if isinstance(rendered, str) else set()
+    for secret in secrets:
+        mask_secret(secret)

@@ -90,8 +90,9 @@ def parse_entries(name: str, value: object) -> tuple[Entry, ...]:
     """``name`` is that of a list, like ``link_input_data``."""
     action, direction, _ = name.split("_")
     return tuple(
-        _entry(name, action, *_split(name, item), may_be_optional=direction == "output")
+        _entry(name, action, *_split(name, one), may_be_optional=direction == "output")
         for item in flatten(value)
+        for one in _each_source(name, item)
     )
 
 
@@ -103,6 +104,26 @@ def parse_outputs(value: object) -> tuple[Entry, ...]:
         _entry("outputs", "output", as_text("outputs", path), Verbatim(name), may_be_optional=True)
         for name, path in value.items()
     )
+
+
+def _each_source(name: str, item: object) -> list[object]:
+    """Several sources may share one target, in which ``*`` stands for each one's position."""
+    sources = item.get("source", "") if isinstance(item, Mapping) else ""
+    if not isinstance(item, Mapping) or not (sources is None or isinstance(sources, list | tuple)):
+        return [item]
+    sources, target = list(flatten(sources)), item.get("target")
+    # Equally wide, so that a glob finds them in order.
+    numbers = (str(position).zfill(len(str(len(sources) - 1))) for position in range(len(sources)))
+    return [
+        {**item, "source": source, "target": _numbered(name, target, number)}
+        for source, number in zip(sources, numbers, strict=True)
+    ]
+
+
+def _numbered(name: str, target: object, number: str) -> object:
+    if target is None or isinstance(target, Verbatim):
+        return target
+    return as_text(name, target).replace("*", number)
 
 
 def _split(name: str, item: object) -> tuple[str, str | None]:

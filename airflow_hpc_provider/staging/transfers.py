@@ -49,7 +49,8 @@ def check_targets(transfers: Iterable[Transfer], kind: str) -> None:
         if other != transfer:
             raise StagingFailed(
                 f"Two {kind} have the same target, {transfer.target}: {other.source} and {transfer.source}. "
-                "Give one another name, as in 'source > target'."
+                "Give one another name, as in 'source > target', or number a list of them, as in "
+                "{'source': task.output['name'], 'target': 'part*.txt'}."
             )
     links = {target for target, transfer in by_target.items() if transfer.action == "link"}
     depths = {link.count("/") for link in links}

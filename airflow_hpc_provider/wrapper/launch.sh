@@ -22,8 +22,9 @@ hpc_run_lines() {
   hpc_stage "$1"
   local hpc_file=$hpc_control/$1
   set -- && set -eo pipefail
+  # A file that the user named for the payload's output may be its result.
   # shellcheck disable=SC1090
-  source "$hpc_file"
+  if [[ $hpc_named_stdout ]]; then source "$hpc_file" >&2; else source "$hpc_file"; fi
   set +eu +o pipefail
 }
 

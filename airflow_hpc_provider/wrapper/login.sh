@@ -69,16 +69,19 @@ match_patterns() {
   done
 }
 
-# One stat serves all the files.
+# One stat and one realpath, which shows a link that now leads elsewhere, serve all the files.
 fingerprints() {
-  local path files=() facts=() next=0
+  local path files=() facts=() places=() next=0
   set -o pipefail
   for path; do [[ -f $path ]] && files+=("$path"); done
-  ((${#files[@]} == 0)) || mapfile -t facts < <(TZ=UTC stat -Lc '%s %y' -- "${files[@]}")
+  if ((${#files[@]})); then
+    mapfile -t facts < <(TZ=UTC stat -Lc '%s %y' -- "${files[@]}")
+    mapfile -t places < <(realpath -z -- "${files[@]}" | tr '\n\0' '?\n')
+  fi
   ((${#facts[@]} == ${#files[@]})) || return
   for path; do
     if [[ $path == "${files[next]}" ]]; then
-      printf '+%s\0' "${facts[next++]}"
+      printf '+%s %s\0' "${facts[next]}" "${places[next++]}"
     elif [[ -d $path ]] &&
       path=$(find -L "$path" -name .hpc -prune -o -type f -printf '%P %s %T@\0' | LC_ALL=C sort -z | sha256sum); then
       printf '+%s\0' "${path%% *}"

@@ -3,9 +3,9 @@
 
 forwarded_signals=("${fatal_signals[@]}" USR1 USR2 ALRM URG)
 hpc_signals=("${forwarded_signals[@]}")
-counters=() hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=()
+counters=() hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=() scratch_links=()
 skims='' signal='' fatal='' requeued='' payload='' last_marker='' run_directory='' item=''
-declare -A staged=()
+declare -A staged=() untouched=()
 
 # Sets REPLY to the script's own process, below GNU time and the shell that waits to run post_exec.
 find_script_process() {
@@ -131,7 +131,7 @@ run_element() {
   local status='' stage='' problem='' out_of_memory='' cut_short=''
   fields=("index=$index") run_directory=$directory
   [[ $live_logs ]] || choose_logs
-  if { [[ ! $scratch$always_scratch ]] || enter_scratch; } && stage_in; then
+  if check_output_targets && { [[ ! $scratch$always_scratch ]] || enter_scratch; } && stage_in; then
     run_payload
     fields+=("exit=$status")
     # pre_exec can end the shell with status 0, and then the payload has not run.

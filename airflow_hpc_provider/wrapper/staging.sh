@@ -18,6 +18,10 @@ place() {
     ln -sT -- "$source" "$target" || [[ $source -ef $target ]]
     return
   fi
+  if [[ -d $target && ! -L $target && ! -d $source ]]; then
+    echo "it is a folder; end the target with / to put the file inside it" >&2
+    return 1
+  fi
   discard "$partial" || return
   if [[ $action == mirror ]]; then
     cp -RsT -- "$source" "$partial"
@@ -90,7 +94,7 @@ await_file() {
 # inputs holds triples: action, source, target. Relative paths are in the folder that the payload runs in.
 stage_in() {
   local position action source target
-  staged=() queued=()
+  staged=() untouched=() queued=()
   for ((position = 0; position < ${#inputs[@]}; position += 3)); do
     action=${inputs[position]} source=${inputs[position + 1]} target=${inputs[position + 2]}
     [[ $source == /* ]] || source=$directory/$source
@@ -106,7 +110,10 @@ stage_in() {
     await_file "$source" || { problem="input $source does not exist on node $node"; return 1; }
     queue_place "$action" "$source" "$target" || return
   done
-  place_queued
+  place_queued || return
+  # A bucket dates a file by its arrival, so tell inputs from outputs here. File times are coarse.
+  if [[ $always_scratch ]] && ((${#staged[@]})); then sleep 0.02 && : >"$run_directory.staged"; fi
+  return 0
 }
 
 # After a retry, the task's folder still shows every element of its array.
@@ -118,13 +125,27 @@ link_carried_elements() {
   place_queued
 }
 
+# Before the payload, since a retry would have to run it again.
+check_output_targets() {
+  local position folder
+  for ((position = 0; position < ${#outputs[@]}; position += 4)); do
+    folder=${outputs[position + 3]}
+    [[ $folder == /* ]] || continue
+    [[ -d $folder ]] || folder=${folder%/*}
+    while [[ $folder && ! -e $folder ]]; do folder=${folder%/*}; done
+    [[ -d $folder/ && -w $folder/ ]] && continue
+    problem="the job was not run, since node $node cannot write in ${folder:-/} to make ${outputs[position + 3]}"
+    return 1
+  done
+}
+
 # A staged input, or something in one that is older than the payload, which began after the journal's last line.
 is_input() {
   local path=$1
   [[ ${staged[$path]} ]] && return
   while [[ $path == "$directory"/* ]]; do
     path=${path%/*}
-    [[ ${staged[$path]} && $journal -nt $1 ]] && return
+    [[ ${staged[$path]} && (${untouched[$1]} || $journal -nt $1) ]] && return
   done
   return 1
 }
@@ -161,7 +182,8 @@ stage_out() {
     done
     place_queued || return
     [[ $found || $flags == *o* || $1 ]] && continue
-    problem="output $source was not found in $directory; if it is optional, end its name with '?'"
+    problem="output $source was not found in $directory${matches[0]:+, apart from staged inputs}"
+    problem+="; if it is optional, end its name with '?'"
     return 1
   done
 }
@@ -187,6 +209,7 @@ enter_scratch() {
     if [[ ${uploaded[$entry]} ]]; then copies+=("$entry"); elif [[ $entry != */.hpc ]]; then links+=("$entry"); fi
   done
   shopt -u nullglob dotglob
+  scratch_links=("${links[@]}")
   into "$run_directory" link "${links[@]}" && into "$run_directory" copy "${copies[@]}" && return
   problem="could not fill the scratch folder: $problem"
   return 1
@@ -204,25 +227,35 @@ into() {
 
 # Copies back all but the links to inputs. Whatever the job wrote could be a result.
 leave_scratch() {
-  local entry home original results=()
+  local entry home original stuck='' results=()
   shopt -s nullglob dotglob globstar
   for entry in "$run_directory"/**; do
     home=$directory/${entry#"$run_directory"/}
+    [[ -e $entry && $run_directory.staged -nt $entry ]] && untouched[$home]=1
     [[ -L $entry && ! $entry -ef $home && ! ${staged[$home]} ]] || continue
     # The payload has renamed one of our links, and may have put something new in the original's place.
     original=$(readlink -- "$entry")
     [[ $original == "$directory"/* ]] && rm -- "$entry" && cp "${copy_options[@]}" -T -- "$original" "$entry"
+    # A link into the scratch folder would soon lead nowhere.
+    [[ $original == "$run_directory"/* ]] && rm -- "$entry" && ln -s -- "$directory${original#"$run_directory"}" "$entry"
+  done
+  # The payload has made a folder anew, so the old one's files are no part of its result.
+  for home in "${scratch_links[@]}"; do
+    entry=$run_directory/${home##*/}
+    [[ -d $entry && ! -L $entry ]] || continue
+    mv -T -- "$home" "$directory/.replaced.$token.$RANDOM.${home##*/}" || stuck="could not set the old $home aside"
   done
   for entry in "$run_directory"/*; do
     [[ -L $entry && $entry -ef $directory/${entry##*/} ]] || results+=("$entry")
   done
   shopt -u nullglob dotglob globstar
   into "$directory" copy "${results[@]}" || problem="could not copy results back from scratch: $problem"
+  problem=${problem:-$stuck}
   remove_scratch
 }
 
 remove_scratch() {
   [[ $run_directory && $run_directory != "$directory" ]] || return 0
-  cd / && chmod -R u+rwX -- "$run_directory" && rm -rf -- "$run_directory"
+  cd / && chmod -R u+rwX -- "$run_directory" && rm -rf -- "$run_directory" "$run_directory.staged"
   run_directory=$directory
 }

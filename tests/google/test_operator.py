@@ -142,6 +142,13 @@ def test_a_script_that_is_terminated_early_has_not_run_out_of_time(run_job):
     assert (error.state, error.exit_code) == ("failed", 143)
 
 
+def test_a_glob_does_not_take_a_copied_input_for_an_output(run_job, google_site, folder):
+    google_site.write(f"{folder}/refs/old.txt", "old")
+    script = "touch new.txt refs/index.txt"
+    result = run_job(script=script, copy_input_data=[f"{folder}/refs"], outputs={"all": "**/*.txt"})
+    assert [path.rpartition("/")[2] for path in result.xcom("job")["all"]] == ["new.txt", "index.txt"]
+
+
 def test_the_exit_code_is_the_scripts_and_not_the_services(run_job):
     result = run_job(script="true", outputs={"result": "missing.txt"})
     assert result.xcom("job", "job")["state"] == "staging_failed"

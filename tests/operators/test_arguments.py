@@ -2,6 +2,8 @@
 
 import inspect
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +72,7 @@ def test_other_missing_connections_are_errors(local_job):
     ("arguments", "words"),
     [
         ({"gpus": 1}, "cannot honour gpus"),
+        ({"env": {"PATH": "/opt/bin:$PATH"}}, "values are not expanded"),
         ({"machine_type": "n2"}, "machine_type: only for Google"),
         ({"link_input_data": ["$Task_absent/f"]}, "$Task_absent names no task"),
         ({"link_input_data": ["$Task_job/f"]}, "job, which has not finished"),
@@ -91,11 +94,17 @@ def test_what_cannot_work_is_refused_before_submission(local_job, arguments, wor
         ({"script": hog(200, 60), "memory": "50M"}, "out_of_memory", "(limit 50 MB)"),
         ({"script": "sleep 100", "time_limit": "1s"}, "time_limit", "(limit 1s)"),
         ({"script": "exit 124", "time_limit": "1h"}, "failed", "exit code 124"),
+        ({"script": "seq 1000000 | head -1"}, "failed", "set +o pipefail"),
         ({"pre_exec": "exit 0"}, "failed", "pre_exec ended the job"),
         ({"pre_exec": "false; true"}, "failed", "pre_exec failed"),
         ({"post_exec": "false"}, "failed", "post_exec failed"),
         ({"script": None, "command": ["no-such-program"]}, "failed", "A command was not found"),
-        ({"script": "touch f", "copy_output_data": ["f > /proc/f"]}, "staging_failed", "could not copy"),
+        ({"script": "touch f", "copy_output_data": ["f > /proc/sys/f"]}, "staging_failed", "cannot write in"),
+        (
+            {"script": "touch f; mkdir d", "copy_output_data": ["f > d"]},
+            "staging_failed",
+            "end the target with /",
+        ),
         (
             {"script": "mkdir a b; touch {a,b}/f", "copy_output_data": ["*/f > c"]},
             "staging_failed",
@@ -116,6 +125,15 @@ def test_scratch_is_removed_after_a_failure(local_job, tmp_path):
     assert failed.text("d/log") == "clue\n" and list(tmp_path.iterdir()) == []
 
 
+def test_a_named_stdout_holds_only_the_payloads_output_and_the_log_a_bars_last_state(local_job):
+    done = local_job(
+        pre_exec="echo banner", script=r"echo result; printf '1%%\r50%%\r100%%\r\n' >&2", stdout="out"
+    )
+
+    assert done.text("out") == "result\n"
+    assert re.findall(r"\[stderr\] (\S+)", done.log) == ["banner", "100%"]
+
+
 def test_a_flood_of_output_keeps_its_head_and_tail(local_job):
     done = local_job(
         script=r"echo first; head -c 1G /dev/zero >&2; printf '\xff\xfe\n'; seq 500000; echo last"
@@ -130,13 +148,16 @@ def test_a_flood_of_output_keeps_its_head_and_tail(local_job):
 
 
 def test_a_secret_that_airflow_knows_is_masked_whatever_its_name(local_job, add_connection):
-    add_connection("db", {"conn_type": "generic", "password": "from-a-connection"})
+    add_connection("db", {"conn_type": "generic", "password": "from@a:connection"})
 
     done = local_job(
-        script="echo $DSN {{ conn.db.password }}", env={"DSN": "db://me:{{ conn.db.password }}@h"}
+        script="echo $DSN {{ conn.db.password }}",
+        env={"DSN": "db://me:{{ conn.db.password | urlencode }}@h"},
+        tag="{{ conn.db.password }}",
     )
 
     assert done.trace["env"] == "DSN=db://me:[secure]@h" and done.trace["script"] == "echo $DSN [secure]"
+    assert done.trace["tag"] == "[secure]"
     assert "[stdout] db://me:[secure]@h [secure]" in done.log
     assert os.stat(f"{done.job['workdir']}/.hpc/env").st_mode & 0o077 == 0
 
@@ -235,6 +256,9 @@ def test_a_functions_result_is_never_unpickled_unless_asked(local_site, run_dag)
     def letters():
         return {"a"}
 
+    def p_value():
+        return {"p": float("nan")}
+
     def leave():
         raise SystemExit(99)
 
@@ -242,11 +266,31 @@ def test_a_functions_result_is_never_unpickled_unless_asked(local_site, run_dag)
         task.hpc(letters, task_id="job")()
         task.hpc(letters, task_id="trusted", serializer="pickle")()
         task.hpc(leave, skip_on_exit_code=99)()
+        task.hpc(p_value)()
 
     run = run_dag(dag)
 
     assert "returned a set, which JSON cannot hold" in str(run.error("job"))
+    assert "returned NaN, which XCom cannot hold" in str(run.error("p_value"))
     assert (run.task_state("trusted"), run.task_state("leave")) == ("success", "skipped")
+
+
+def test_a_program_may_be_named_from_the_home_folder(local_site, run_dag):
+    from airflow.sdk import task
+
+    from airflow_hpc_provider.operators.hpc import HpcOperator
+
+    def answer():
+        return 42
+
+    Path("~/own-python").expanduser().symlink_to("/usr/bin/python3")
+    with dag_on(local_site) as dag:
+        (
+            HpcOperator(task_id="command", command=["~/own-python", "-V"])
+            >> task.hpc(answer, python="~/own-python")()
+        )
+
+    assert run_dag(dag).xcom("answer") == 42
 
 
 def test_a_function_in_an_array_returns_a_list(local_site, run_dag):

@@ -150,3 +150,51 @@ def test_the_cache_sees_a_file_that_the_command_names(local_job, project):
     (project / "old.csv").write_text("changed\n")
 
     assert [*before, status()] == ["COMPLETED", "CACHED", "COMPLETED"]
+
+
+def test_the_cache_sees_the_files_that_a_job_mentions_but_not_those_it_writes(local_job, project):
+    for name in ("item", "env", "pair", "index.fa", "stdin", "in folder", "v1", "v2"):
+        (project / name).touch()
+        os.utime(project / name, (0, 0))
+    (project / "current").symlink_to("v1")
+
+    def log():
+        return local_job(
+            script=f'#SBATCH -i {project}/stdin\necho >> {project}/runs; cat "$DATA/in folder"',
+            array=[{"reads": f"{project}/item"}],
+            env={"REF": f"{project}/env", "DATA": project},
+            arguments=[f"--reads={project}/old.csv,{project}/pair", f"{project}/index"],
+            link_input_data=[project / "current"],
+            cache=True,
+        ).log
+
+    log()
+    assert "Cache hit" in log()
+    for name in ("item", "env", "pair", "index.fa.fai", "stdin", "in folder"):
+        (project / name).write_text("changed")
+        assert f"Cache miss: {project}/{name.partition('.')[0]}, which the job mentions" in log()
+    (project / "current").unlink()
+    (project / "current").symlink_to("v2")
+    assert "Cache miss" in log()
+
+
+def test_scratch_mixes_no_old_files_into_a_folder_made_anew_and_keeps_links_alive(local_job, project):
+    done = local_job(
+        script='rm -rf project; mkdir project; echo new > project/new; ln -s "$PWD/project/new" link',
+        workdir=project.parent,
+        scratch=True,
+    )
+
+    assert (os.listdir(project), done.text("link")) == (["new"], "new\n")
+    assert [path.read_text() for path in project.parent.glob(".replaced.*/old.csv")] == ["old\n"]
+
+
+def test_elements_outputs_of_one_name_are_gathered(local_site, run_dag):
+    from airflow_hpc_provider.operators.hpc import HpcOperator
+
+    with dag_on(local_site) as dag:
+        parts = HpcOperator(task_id="a", array=2, script="echo $HPC_INDEX > out", outputs={"out": "out"})
+        numbered = {"source": parts.output["out"], "target": "in/*.txt"}
+        HpcOperator(task_id="job", link_input_data=[numbered], script="cat in/*.txt > all")
+
+    assert Job(local_site, run_dag(dag)).text("all") == "0\n1\n"

@@ -56,5 +56,7 @@ def test_bad_requests_are_refused(hook):
         hook.submit(script="true", partition="nowhere")
     with pytest.raises(InvalidArgument, match="not a SLURM job id"):
         hook.cancel("--user=root")
+    with pytest.raises(InvalidArgument, match="no user 'no-such-user'"):
+        hook.list_jobs(user="no-such-user")
     with pytest.raises(InvalidArgument, match="download_output_data"):
         hook.submit(script="true", download_output_data=["a"])

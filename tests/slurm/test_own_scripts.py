@@ -123,3 +123,46 @@ def test_a_script_that_cannot_run_is_refused(slurm_job, script, error, words):
     refused = slurm_job(script=script)
 
     assert isinstance(refused.error, error) and words in str(refused.error)
+
+
+def test_an_own_arrays_outputs_are_found_once_all_its_elements_have_ended(slurm_job, tmp_path):
+    script = """#!/bin/bash
+#SBATCH --array=1,5
+[[ $SLURM_ARRAY_TASK_ID == 1 ]] || until grep -qs ^end .hpc/journals/0; do sleep 0.1; done
+touch o_$HPC_ITEM.txt
+"""
+    outputs = {"all": "o_*.txt", "last": "o_5.txt", "each": "o_$HPC_ITEM.txt"}
+
+    done = slurm_job(script=script, outputs=outputs, download_output_data=[f"o_*.txt > {tmp_path}"])
+
+    both = [f"{done.job['workdir']}/o_{index}.txt" for index in (1, 5)]
+    assert done.xcom() == {"all": both, "last": both[1], "each": both}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["o_1.txt", "o_5.txt"]
+
+
+def test_a_log_pattern_names_the_element_whatever_packs_and_retries_do(slurm_job, slurm_site):
+    logs = empty_folder(slurm_site)
+    script = f"""#!/bin/bash
+#SBATCH -J el -o {logs}/%x_%2a%%.out -e own.err
+echo el $SLURM_ARRAY_TASK_ID
+[[ $HPC_INDEX != 2 ]] || ! mkdir {logs}/once
+"""
+
+    done = slurm_job(script=script, array=3, array_pack=2, retries=1)
+
+    assert {path.name: path.read_text() for path in Path(logs).glob("*.out")} == {
+        f"el_0{index}%.out": f"el {index}\n" for index in range(3)
+    }
+    assert "File exists" in done.text("2/own.err")
+
+
+def test_a_relative_chdir_starts_in_workdir_and_pbs_lines_count(slurm_job, slurm_site):
+    folder = empty_folder(slurm_site)
+    script = (
+        "#!/bin/bash\n#SBATCH -D sub\n#PBS -N old -o old.out\necho $SLURM_JOB_NAME $SLURM_SUBMIT_DIR $PWD"
+    )
+
+    done = slurm_job(script=script, workdir=folder)
+
+    assert done.text("old.out") == f"old {folder} {folder}/sub\n"
+    assert (done.job["name"], done.job["workdir"]) == ("old", f"{folder}/sub")

@@ -74,3 +74,15 @@ def test_arguments_resolve_placeholders_anywhere_and_nothing_else():
 def test_clashing_targets_are_refused(second, words):
     with pytest.raises(StagingFailed, match=words):
         check_targets([Transfer("x/f", "f", "link"), Transfer("y/f", second, "copy")], "inputs")
+
+
+def test_a_list_of_sources_is_numbered_so_that_a_glob_keeps_its_order():
+    sources = [[Verbatim(f"/{index}/out.bam")] for index in range(11)]
+
+    entries = parse_entries("link_input_data", [{"source": sources, "target": "in/part*.bam"}])
+
+    assert [(entry.source, entry.target) for entry in entries[::10]] == [
+        ("/0/out.bam", "in/part00.bam"),
+        ("/10/out.bam", "in/part10.bam"),
+    ]
+    assert parse_entries("link_input_data", [{"source": None, "target": "unmade"}]) == ()

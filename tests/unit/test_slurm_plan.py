@@ -50,3 +50,8 @@ def test_gpu_options_go_together_unless_an_argument_replaces_them():
     assert " ".join(options) in plan(options=options).submission
     none = plan("#SBATCH --gres=gpu:2", options=options, gpus=0)
     assert "--gpus" not in none.submission and none.directives == ""
+
+
+def test_an_array_in_a_pbs_line_is_the_scripts_own():
+    assert plan("#PBS -t 1-3").own_indices == (1, 2, 3)
+    assert plan("#SBATCH --ignore-pbs\n#PBS -t 1-3").own_indices == ()

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 job_id=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$job_id}}
 array_index=$SLURM_ARRAY_TASK_ID
 node=${SLURMD_NODENAME:-$node}
@@ -23,12 +23,41 @@ still_running() {
   esac
 }
 
-# SLURM has expanded the pattern and opened the file.
+# Sets REPLY to pattern $1 as SLURM would fill it in, had it given this element its own index.
+fill_pattern() {
+  local rest=$1 value
+  REPLY=
+  [[ $rest == *\\* ]] && REPLY=${rest//\\/} && return
+  while [[ $rest =~ ^([^%]*)%([0-9]*)(.)(.*)$ ]]; do
+    case ${BASH_REMATCH[3]} in
+      a) value=$index ;;
+      A) value=$job_id ;;
+      j | J) value=$SLURM_JOB_ID ;;
+      n | t) value=0 ;;
+      N) value=$node ;;
+      s) value='batch' ;;
+      u) value=$SLURM_JOB_USER ;;
+      x) value=$SLURM_JOB_NAME ;;
+      %) value=% ;;
+      *) value=%${BASH_REMATCH[3]} ;;
+    esac
+    [[ ${BASH_REMATCH[3]} == [aAjnt] ]] && printf -v value "%0${BASH_REMATCH[2]}d" "$value"
+    REPLY+=${BASH_REMATCH[1]}$value rest=${BASH_REMATCH[4]}
+  done
+  REPLY+=$rest
+}
+
 resolve_log() {
-  REPLY=$(readlink "/proc/$$/fd/$1")
-  [[ $REPLY == /* ]] || REPLY=$2
-  # When part of an array runs again SLURM is told to append, so that the other part keeps its logs.
-  if [[ $truncate_logs && $2 =~ %[0-9]*a ]]; then : >"$REPLY"; fi
+  if [[ $own_folders ]]; then
+    fill_pattern "$2"
+    [[ $REPLY == /* ]] || REPLY=$directory/$REPLY
+  else
+    # SLURM has filled in the pattern and opened the file.
+    REPLY=$(readlink "/proc/$$/fd/$1")
+    [[ $REPLY == /* ]] || REPLY=$2
+  fi
+  # SLURM is told to append, so that elements which do not run again keep their logs.
+  if [[ $truncate_logs && $2 =~ %[0-9]*a && -f $REPLY ]]; then : >"$REPLY"; fi
 }
 
 pose_as_submitted_from() { export SLURM_SUBMIT_DIR=$1; }

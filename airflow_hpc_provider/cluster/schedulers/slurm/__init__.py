@@ -123,6 +123,8 @@ class Slurm(Scheduler):
         filters = join([f"--user={user}"]) if user else _MINE
         filters += f" {join([f'--partition={job_queue}'])}" if job_queue else ""
         reply = yield f"date +%s\n{_queue(None, filters)}"
+        if "Invalid user" in reply.stderr:
+            raise InvalidArgument(f"The cluster has no user {user!r}.")
         clock, _, listing = _answered("squeue", reply).partition("\n")
         recorded = yield _accounting(None, f"-X {filters} -S now-{since} -E now")
         if "disabled" not in recorded.stdout + recorded.stderr:

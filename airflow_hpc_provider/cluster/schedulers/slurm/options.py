@@ -52,6 +52,9 @@ _VARIABLES = {
     "gpus": ("GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"),
     "array": ("ARRAY_INX",),
 }
+# sbatch reads #PBS lines too, after its own.
+_PBS_NAMES = {"N": "job-name", "o": "output", "e": "error", "J": "array", "t": "array"}
+_PBS = re.compile(r"\s-([NoeJt])\s*(\S+)")
 _WORD = re.compile(r"""(?:[^\s"'\\#]|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+|(#.*)|(\S+)""")
 
 
@@ -122,7 +125,10 @@ class Directives:
             if _starts_component(options):
                 break
             first += options
-        return first
+        if any(option.name == "ignore-pbs" for option in first):
+            return first
+        pbs = (found for line, _ in self._lines if line.startswith("#PBS") for found in _PBS.findall(line))
+        return first + [option(_PBS_NAMES[letter], value.strip("\"'")) for letter, value in pbs]
 
     @property
     def is_heterogeneous(self) -> bool:

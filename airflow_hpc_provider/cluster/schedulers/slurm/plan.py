@@ -30,7 +30,8 @@ _REFUSED = {"wrap": "give the command as script=", "test-only": "it submits noth
 def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
     directives = Directives(request.script or "")
     given = _options_of(request.resources)
-    if request.workdir:
+    own_folder = {o.name: o.value for o in (*directives.options, *given)}.get("chdir")
+    if request.workdir and not request.yields_to(own_folder):
         given.append(option("chdir", request.workdir))
     if request.resources.gpus:
         given = _with_other_gres(given, [*_raw_options(request.defaults), *directives.options])
@@ -47,9 +48,7 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
         raise InvalidArgument("The job has both array= and its own --array; keep one.")
 
     ours = _our_options(request, values)
-    truncates_logs = request.resumes_own_array and values.get("open-mode") != "append"
-    if truncates_logs:
-        ours.append(option("open-mode", "append"))
+    truncates_logs = (request.resumes_own_array or request.is_array) and values.get("open-mode") != "append"
     words = ["sbatch", "--parsable", *(word for o in (*command_line, *ours) for word in o.words)]
     if directives.is_heterogeneous:
         # On the command line they would apply to the last component.
@@ -60,12 +59,13 @@ def plan_job(request: Request, site: Mapping[str, Any]) -> Plan:
     limit = f"%{request.array_limit}" if request.array_limit else ""
     array = f' "--array=0-$(($1 - 1)){limit}"' if request.is_array else ""
     unset = variables_for({"wait", "array", *(o.family for o in (*own, *command_line, *ours))})
+    folders = "" if request.is_array else _log_folders(values)
     resources = _effective(values, request)
     is_parallel = (resources.ranks or 1) > 1 or (resources.nodes or 1) > 1
     launcher = ("srun", "--export=ALL", "--kill-on-bad-exit=1", f"--cpus-per-task={resources.cpus or 1}")
     return Plan(
         name=values.get("job-name", request.name),
-        submission=f"unset {' '.join(unset)}\n{_log_folders(values)}{join(words)}{array}\n",
+        submission=f"unset {' '.join(unset)}\n{folders}{join(words)}{array}\n",
         resources=resources,
         adapter=wrapper.source("adapters/slurm.sh") + "truncate_logs=1\n" * truncates_logs,
         directives=lines,
@@ -130,12 +130,16 @@ def _our_options(request: Request, values: Mapping[str, str]) -> list[Option]:
         ours = [option("comment", f"{values.get('comment', '')} airflow-hpc:{token}".strip())]
     else:
         ours = [option("job-name", request.name)]
+    # A backslash turns off patterns, and is itself dropped.
+    log = request.folder.scheduler_log
+    log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
+    if request.is_array:
+        # SLURM would put its own index into the script's patterns, so the wrapper fills them in.
+        return [*ours, option("output", log), option("error", log), option("open-mode", "append")]
     if "output" not in values:
-        # A backslash turns off patterns, and is itself dropped.
-        log = request.folder.scheduler_log
-        ours.append(option("output", log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")))
-        if "open-mode" not in values and "error" not in values:
-            ours.append(option("open-mode", "append"))
+        ours.append(option("output", log))
+    if request.resumes_own_array or values.keys().isdisjoint({"output", "error", "open-mode"}):
+        ours.append(option("open-mode", "append"))
     return ours
 
 
