@@ -119,9 +119,9 @@ def test_a_job_outlives_an_outage(lsf, run, note):
     def outage():
         started_job(lsf, note)
         with lsf.lab.configured(outage="down"):
-            lsf.write(f"{note}.go", "")
             before = len(calls(lsf, "bjobs"))
             wait_until(lambda: len(calls(lsf, "bjobs")) > before + 2, "queries to fail")
+            lsf.write(f"{note}.go", "")
 
     result = run(outage, script=f"echo $LSB_JOBID >> {note}; until [ -e {note}.go ]; do sleep 0.1; done")
     assert result.succeeded and "Connection refused by server" in result.log
