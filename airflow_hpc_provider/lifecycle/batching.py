@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from airflow_hpc_provider.exceptions import AccessDenied, CannotRun, Unreachable
@@ -23,6 +23,14 @@ _CALLERS_PER_TRIP = 200
 def spawn_shared(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """Airflow routes logs by context, and shared work belongs to no task's log."""
     return asyncio.create_task(work, context=contextvars.Context())
+
+
+async def in_turns(items: Iterable[Item], per_turn: int, pause: float = 0) -> AsyncIterator[Item]:
+    """Lets the event loop do other work after every so many items."""
+    for position, item in enumerate(items, 1):
+        yield item
+        if position % per_turn == 0:
+            await asyncio.sleep(pause)
 
 
 class Batcher(Generic[Item, Result]):

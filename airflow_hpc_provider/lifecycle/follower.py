@@ -15,6 +15,7 @@ from airflow_hpc_provider.jobs.layout import JobFolder
 from airflow_hpc_provider.jobs.manifest import Manifest
 from airflow_hpc_provider.jobs.states import JobInfo, JobRef, State
 from airflow_hpc_provider.jobs.verdicts import CLEAN, Ending, Outcome, Verdict, all_succeeded
+from airflow_hpc_provider.lifecycle.batching import in_turns
 from airflow_hpc_provider.lifecycle.cancelling import cancel_submissions, end_folderless, mark_cancelled
 from airflow_hpc_provider.lifecycle.judge import Judge
 from airflow_hpc_provider.lifecycle.ledger import Ledger
@@ -210,9 +211,7 @@ class Follower:
             self._log.once(
                 "no answer", "Waiting for the scheduler to answer about this job, which is not affected."
             )
-        for position, (number, row) in enumerate(self._ledger.rows(answers), 1):
-            if position % _UNITS_PER_TURN == 0:
-                await asyncio.sleep(0)
+        async for number, row in in_turns(self._ledger.rows(answers), _UNITS_PER_TURN):
             is_live = row is not None and not row.state.ended
             known = self._ledger.open.get(number)
             if is_live and self._on_seen_live and (known is None or known.journal.end is None):
@@ -269,11 +268,9 @@ class Follower:
         never_submitted = (
             Ending(State.CANCELLED) if self._cancelled else Ending(State.LOST, "its folder is gone")
         )
-        for number in range(submitter.submitted_units, manifest.units):
+        async for number in in_turns(range(submitter.submitted_units, manifest.units), _UNITS_PER_TURN):
             if number not in self._ledger.ended:
                 await self._settle(number, never_submitted)
-            if number % _UNITS_PER_TURN == 0:
-                await asyncio.sleep(0)
         claimants = self._ledger.claimants
         if submitter.may_have_duplicates:
             await self._session.cancel(

@@ -15,13 +15,14 @@ from weakref import WeakKeyDictionary
 from airflow_hpc_provider.exceptions import HpcError, RemoteError, Unreachable
 from airflow_hpc_provider.jobs.backend import Backend
 from airflow_hpc_provider.jobs.states import JobInfo, JobRef
-from airflow_hpc_provider.lifecycle.batching import OUTAGES, spawn_shared
+from airflow_hpc_provider.lifecycle.batching import OUTAGES, in_turns, spawn_shared
 from airflow_hpc_provider.lifecycle.session import Access, Session
 
 QUERY_SPACING = 5
 # The next task of a pipeline usually comes within this time, and then needs no new login.
 _LINGER_SECONDS = 120
 _WAKE_AT_ONCE = 100
+_PER_TURN = 1000
 _EARLY_TOKENS = 10_000
 
 log = logging.getLogger(__name__)
@@ -156,7 +157,7 @@ class Watcher:
             await self._deliver(await self.session.call_once("listen", receive))
 
     async def _deliver(self, names: list[str]) -> None:
-        for position, name in enumerate(names, 1):
+        async for name in in_turns(names, _PER_TURN):
             token = name.partition(".")[0]
             for subscription in self._by_token.get(token, ()):
                 subscription.markers.append(name)
@@ -165,8 +166,6 @@ class Watcher:
                 self._early_markers.setdefault(token, []).append(name)
                 if len(self._early_markers) > _EARLY_TOKENS:
                     del self._early_markers[next(iter(self._early_markers))]
-            if position % (10 * _WAKE_AT_ONCE) == 0:
-                await asyncio.sleep(0)
 
     async def _poll(self) -> None:
         last_query = float("-inf")
@@ -191,11 +190,11 @@ class Watcher:
                 next_round = last_query + self.session.backend.poll_interval * random.uniform(1, 1.1)
 
     async def _query(self, subscriptions: list[Subscription], *, sweep: bool) -> None:
-        asked = {subscription: subscription.refs() for subscription in subscriptions}
+        asked = [(one, refs) async for one in in_turns(subscriptions, _PER_TURN) if (refs := one.refs())]
         answers: dict[Subscription, dict[JobRef, list[JobInfo]]] = {}
         try:
-            if asked := {subscription: refs for subscription, refs in asked.items() if refs}:
-                await self._ask(list(asked.items()), answers)
+            if asked:
+                await self._ask(asked, answers)
                 self._failed_queries = 0
             elif sweep:
                 self.session.stop_waiting("query")
@@ -229,7 +228,7 @@ class Watcher:
             else:
                 asked[0][0].error = error
             return
-        for subscription, own in asked:
+        async for subscription, own in in_turns(asked, _PER_TURN):
             answers[subscription] = {ref: rows[ref] for ref in own if ref in rows}
 
     @staticmethod
@@ -239,12 +238,10 @@ class Watcher:
         *,
         sweep: bool,
     ) -> None:
-        for position, subscription in enumerate(subscriptions, 1):
+        async for subscription in in_turns(subscriptions, _WAKE_AT_ONCE, pause=0.01):
             subscription.rows = answers.get(subscription, subscription.rows)
             subscription.sweep |= sweep
             subscription.wake.set()
-            if position % _WAKE_AT_ONCE == 0:
-                await asyncio.sleep(0.01)
 
 
 _watchers: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Watcher]] = WeakKeyDictionary()
