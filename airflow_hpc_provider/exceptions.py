@@ -18,10 +18,13 @@ class SubmitRejected(HpcError):
 class JobFailed(HpcError):
     """A job ended in any state but ``completed``."""
 
-    def __init__(self, message: str, state: str = "failed", exit_code: int | None = None) -> None:
+    def __init__(
+        self, message: str, state: str = "failed", exit_code: int | None = None, reason: str | None = None
+    ) -> None:
         super().__init__(message)
         self.state = str(state)
         self.exit_code = exit_code
+        self.reason = reason
 
 
 class StagingFailed(JobFailed):

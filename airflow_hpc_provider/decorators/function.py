@@ -16,6 +16,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_hpc_provider.exceptions import InvalidArgument, JobFailed, StagingFailed
+from airflow_hpc_provider.jobs.names import XCOM_KEYS
 from airflow_hpc_provider.operators.hpc import HpcOperator
 
 if TYPE_CHECKING:
@@ -132,7 +133,17 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
             else json.loads(text or "", parse_constant=refuse)
             for text in texts
         ]
-        return values if results.manifest.is_array else values[0]
+        if results.manifest.is_array:
+            # Airflow infers it from "-> dict", which describes one element's result.
+            self.multiple_outputs = False
+            return values
+        is_unpacked = self.multiple_outputs and isinstance(values[0], Mapping)
+        if is_unpacked and (taken := values[0].keys() & {*XCOM_KEYS, *outputs}):
+            raise JobFailed(
+                f"The function's result has the key {min(taken)!r}, which would replace the task's own "
+                "XCom of that name. Rename it, or set multiple_outputs=False."
+            )
+        return values[0]
 
     def execute_complete(self, context: Context, event: Mapping[str, Any]) -> Any:
         return self._skipping(
@@ -146,7 +157,12 @@ class FunctionOperator(DecoratedOperator, HpcOperator):
         try:
             return run()
         except JobFailed as failure:
-            if failure.state == "failed" and failure.exit_code in (self.skip_on_exit_code or ()):
+            # With a reason, the code is not simply the function's: it may be pre_exec's, or one element's.
+            if (
+                failure.state == "failed"
+                and not failure.reason
+                and failure.exit_code in (self.skip_on_exit_code or ())
+            ):
                 raise AirflowSkipException(f"The function exited with code {failure.exit_code}.") from failure
             raise
 

@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import traceback
+import types
 from typing import Any
 
 RANK_VARIABLES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
@@ -28,7 +29,8 @@ def load_function(call: Any) -> Any:
         if isinstance(node, ast.arg):
             node.annotation = None
     linecache.cache[call["file"]] = (len(source), None, source.splitlines(True), call["file"])
-    namespace: Any = {"__name__": "__task__"}
+    # dataclasses, pickle and multiprocessing look for a thing's module by its name.
+    namespace = vars(sys.modules.setdefault("__task__", types.ModuleType("__task__")))
     exec(compile(tree, call["file"], "exec"), namespace)
     return namespace[definition.name]
 

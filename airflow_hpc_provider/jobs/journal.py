@@ -69,7 +69,7 @@ def parse_journal(text: str) -> Journal:
         if kind == "claim":
             journal.job_id, journal.array_index = fields.get("job"), index
         elif kind == "start":
-            if journal.results and fields.number("elements") == 1:
+            if "afresh" in fields or fields.number("elements") == 1:
                 journal.results.clear()
             journal.runs, journal.start, journal.end = journal.runs + 1, fields, None
         elif kind == "end":

@@ -13,7 +13,12 @@ _SECRET_NAME = re.compile(
 )
 # A shorter value, such as "1" or "true", would blot out unrelated text.
 _SHORTEST_SECRET = 5
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
+_IN_URL = re.compile(
+    r"://[^\s/:@]*:(?!\d+/)(\S+?)@(?![^\s/]*@)"
+    r"|://([\w-]{16,})@"  # A token in place of a user's name.
+    r"""|(?:[?&](?:\w*(?:token|secret|key)|sig|signature)|\bpassword)=([^\s&;"'$][^\s&;"']*)""",
+    re.IGNORECASE,
+)
 _QUOTING = r"""['"\\]"""
 
 
@@ -28,7 +33,7 @@ def secret_parts(value: str) -> set[str]:
 
 def url_passwords(text: str) -> set[str]:
     """As written, which may be percent-encoded: Airflow's masker knows only the plain form."""
-    return {part for password in _URL_PASSWORD.findall(text) for part in secret_parts(password)}
+    return {part for found in _IN_URL.findall(text) for part in secret_parts("".join(found))}
 
 
 def secrets_of_env(env: Mapping[Any, object]) -> set[str]:
@@ -42,10 +47,7 @@ def secrets_of_env(env: Mapping[Any, object]) -> set[str]:
 def mask(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
-        # As "set -x" or JSON shows it, with quotes and backslashes put in.
-        if (
-            re.search(rf"\s|{_QUOTING}", secret)
-            and len(bare := re.sub(_QUOTING, "", secret)) >= _SHORTEST_SECRET
-        ):
+        # As "set -x", printf %q or JSON shows it, with quotes and backslashes put in.
+        if re.search(r"\W", secret) and len(bare := re.sub(_QUOTING, "", secret)) >= _SHORTEST_SECRET:
             text = re.sub(f"{_QUOTING}*+".join(map(re.escape, bare)), MASK, text)
     return text

@@ -283,12 +283,16 @@ def _parse_array(name: str, value: object) -> tuple[int, tuple[str, ...] | None]
             f"array has {size:,} elements, and the limit is {MAX_ELEMENTS:,}. Give each element more work, "
             "or split the list over mapped tasks."
         )
+    if items and None in items:
+        raise InvalidArgument("array holds None, as for an optional output that was not made. Filter it out.")
     return size, None if items is None else tuple(map(_text_or_json, items))
 
 
 def _parse_resources(given: Mapping[str, Any]) -> ResourceLadder:
     if "memory" in given and "memory_per_cpu" in given:
-        raise InvalidArgument("Give memory or memory_per_cpu, not both.")
+        raise InvalidArgument(
+            "Give memory or memory_per_cpu, not both. None turns off one from default_args."
+        )
     parsers: dict[str, Callable[[str, Any], Any]] = {
         **dict.fromkeys(("cpus", "ranks", "nodes"), parse_count),
         **dict.fromkeys(("memory_per_cpu", "disk"), parse_size),

@@ -22,7 +22,7 @@ from airflow_hpc_provider.lifecycle.elements import Elements, covering_paths
 from airflow_hpc_provider.lifecycle.job_files import job_files, text_file
 from airflow_hpc_provider.lifecycle.places import Places, Task
 from airflow_hpc_provider.lifecycle.worker_files import WorkerFiles
-from airflow_hpc_provider.staging.placeholders import Placeholders
+from airflow_hpc_provider.staging.placeholders import Placeholders, Verbatim
 from airflow_hpc_provider.staging.transfers import is_absolute, relative_to, under
 
 _MOST_BINDS = 32
@@ -253,6 +253,7 @@ class Draft:
         folder, uploads = manifest.folder, self.elements.uploads
         binds = [
             *self._paths,
+            *(word for word in self.spec.words if isinstance(word, Verbatim)),
             *(t.source for v in self.elements.variants.values() for t in v.inputs if t.action == "link"),
         ]
         carried = "".join(f"{self._backend.node_path(path)}\0" for path in self._carried)
@@ -267,7 +268,7 @@ class Draft:
                 manifest,
                 self.plans,
                 self.elements,
-                [b for b in binds[: 4 * _MOST_BINDS] if is_absolute(b)],
+                [b for b in binds[: 4 * _MOST_BINDS] if b.startswith("/")],
             ),
             [text_file(folder.details, self.details.to_json())],
             [text_file(folder.carried, carried)] if carried else [],

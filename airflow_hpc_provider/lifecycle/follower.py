@@ -251,10 +251,21 @@ class Follower:
             and not all_succeeded(journal)
         ):
             ending = replace(ending, state=State.CANCELLED, reason=None)
+        if ending.state is State.CANCELLED and not self._cancelled and self._ends_a_part(number):
+            self._log.warning("A part of the array was cancelled, so the rest is not submitted.")
+            await mark_cancelled(self._session, self._folder)
+            self._note_cancelled()
         job_id = self._ledger.close(number, ending)
         self._watcher.note_job_ended()
         await self._show_output(number, journal)
         await self._reporter.unit_ended(number, job_id, journal, ending)
+
+    def _ends_a_part(self, number: int) -> bool:
+        """Cancelling a whole job shows in its last unit, while cancelling one element rarely does."""
+        submitter = self._submitter
+        return submitter.submitted_units < self._manifest.units and any(
+            number == batch.numbers[-1] for batch in submitter.batches
+        )
 
     async def _show_output(self, number: int, journal: Journal) -> None:
         if self._output and journal.runs and number < 5 * _ELEMENTS_SHOWN:

@@ -134,6 +134,7 @@ def _settings(
         "log_patterns": [plan.stdout or "", plan.stderr or ""],
         "file_delay": int(backend.file_delay),
         "scratch": spec.scratch,
+        "has_workdir": bool(spec.workdir),
         "stage_on_error": spec.stage_on_error,
         "uses_steps": bool(launcher or _STARTS_STEPS.search(shell_text)),
         "cpus": spec.resources.fixed.cpus or (plan.resources.cpus if spec.defaults.fixed.cpus else None),

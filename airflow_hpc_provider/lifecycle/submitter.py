@@ -204,7 +204,12 @@ class Submitter:
             if can_shrink:
                 self._next_size = attempt.batch.units // 2
             # With none of ours in the queue, the array may simply be larger than the quota.
-            if not can_shrink or self.batches:
+            if answer.quota and self._manifest.own_indices:
+                self._wait_for(
+                    f"{answer.message}\nA script's own array is not split: if it is larger than the "
+                    "quota, it never fits. Use array= for that."
+                )
+            elif not can_shrink or self.batches:
                 self._wait_for(answer.message)
         elif isinstance(answer, Unclear) and self._unclear_answers >= _MOST_UNCLEAR_ANSWERS:
             self._last = Refused(

@@ -152,7 +152,8 @@ class Execution(Visit):
         if outcome.rejected:
             failure = SubmitRejected(outcome.message)
         elif outcome.verdict.state is not State.COMPLETED:
-            failure = JobFailed(outcome.message or "", outcome.verdict.state, outcome.verdict.exit_code)
+            state, reason, exit_code = outcome.verdict
+            failure = JobFailed(outcome.message or "", state, exit_code, reason)
         outputs, value, delivered = {}, None, False
         try:
             results = despite_outages(partial(gather, backend, results, self._log), self._log)

@@ -111,12 +111,15 @@ def _each_source(name: str, item: object) -> list[object]:
     sources = item.get("source", "") if isinstance(item, Mapping) else ""
     if not isinstance(item, Mapping) or not (sources is None or isinstance(sources, list | tuple)):
         return [item]
-    sources, target = list(flatten(sources)), item.get("target")
+    # An output that an element did not make still takes its number.
+    sources = [source for nested in sources or () for source in list(flatten(nested)) or [None]]
+    target = item.get("target")
     # Equally wide, so that a glob finds them in order.
     numbers = (str(position).zfill(len(str(len(sources) - 1))) for position in range(len(sources)))
     return [
         {**item, "source": source, "target": _numbered(name, target, number)}
         for source, number in zip(sources, numbers, strict=True)
+        if source is not None
     ]
 
 

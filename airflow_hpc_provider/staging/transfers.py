@@ -50,7 +50,8 @@ def check_targets(transfers: Iterable[Transfer], kind: str) -> None:
             raise StagingFailed(
                 f"Two {kind} have the same target, {transfer.target}: {other.source} and {transfer.source}. "
                 "Give one another name, as in 'source > target', or number a list of them, as in "
-                "{'source': task.output['name'], 'target': 'part*.txt'}."
+                "{'source': task.output['name'], 'target': 'part*.txt'}. In an array, put $HPC_INDEX in "
+                "the target."
             )
     links = {target for target, transfer in by_target.items() if transfer.action == "link"}
     depths = {link.count("/") for link in links}

@@ -14,6 +14,7 @@ always_scratch= # Not empty if the job's folder is no place to compute.
 copy_options=(-a --reflink=auto --remove-destination) # Never write through a link.
 local_logs= # A folder to write the logs in, where the job's folder shows a file only once it is closed.
 
+restarts_packs= # Not empty if a requeue comes so late that any finished element may have asked for it.
 # A job that got one of these was cut short, even if its script then exits 0.
 fatal_signals=(TERM INT HUP QUIT XCPU)
 

@@ -53,6 +53,13 @@ hpc_choose_runtime() {
   else
     [[ -e $hpc_image || $hpc_image == *://* || $hpc_image == *.sif ]] || hpc_image=docker://$hpc_image
     hpc_runtime=("$hpc_tool" exec --pwd "$PWD" ${hpc_gpus:+--nv})
+    # So they outlive --cleanenv and beat the image's own. Without NO_EVAL, a shell would read the values.
+    export "${hpc_tool^^}_NO_EVAL=1"
+    for hpc_name in "${hpc_env_names[@]}" "${!HPC_@}" ${OMP_NUM_THREADS:+OMP_NUM_THREADS}; do
+      # Before Apptainer 1.1 and Singularity 3.10 there is no NO_EVAL, so such a value is only inherited.
+      [[ ${!hpc_name} == *[\$\`\"\\]* && $("$hpc_tool" help exec) != *--no-eval* ]] && continue
+      export "${hpc_tool^^}ENV_$hpc_name=${!hpc_name}"
+    done
   fi
   # A link is no use inside unless its real folder is there too.
   while IFS= read -rd '' hpc_path; do

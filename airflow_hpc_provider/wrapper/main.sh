@@ -3,7 +3,7 @@
 
 forwarded_signals=("${fatal_signals[@]}" USR1 USR2 ALRM URG)
 hpc_signals=("${forwarded_signals[@]}")
-counters=() hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=() scratch_links=()
+counters=() hpc_timer=() hpc_signal_restorer=() cgroup_files=() leftovers=() log_files=()
 skims='' signal='' fatal='' requeued='' payload='' last_marker='' run_directory='' item=''
 declare -A staged=() untouched=()
 
@@ -101,7 +101,7 @@ run_payload() {
     if [[ $is_array ]]; then export HPC_INDEX=$index HPC_ITEM=$item; else unset HPC_INDEX HPC_ITEM; fi
     [[ $own_folders ]] && pose_as_element "$index" "$array_size"
     [[ $own_folders$scratch ]] && pose_as_submitted_from "$run_directory"
-    hpc_binds=("$run_directory" "$directory" "${hpc_control%/*}" "$shared" "${hpc_binds[@]}")
+    hpc_binds=("$run_directory" "$directory" "${hpc_control%/*}" "${shared%/*}" "${hpc_binds[@]}")
     hpc_launch "${words[@]}"
   ) &
   payload=$! pid=$!
@@ -208,8 +208,9 @@ main() {
   for name in "${forwarded_signals[@]}"; do trap "forward $name" "$name"; done
   trap : PIPE
   trap remove_scratch EXIT
-  [[ $requeued ]] && find_finished
+  [[ $requeued && ! $restarts_packs ]] && find_finished
   [[ $other_nodes ]] && uses_steps=nodes
+  [[ $has_workdir ]] && always_scratch=''
   [[ $local_logs ]] && mkdir -p -- "$local_logs"
   if [[ $own_folders ]] && ((${#elements[@]})); then
     folders=("${elements[@]%% *}")
@@ -223,7 +224,8 @@ main() {
   start_measuring
   set_now
   record start "at=$now" "elements=${#elements[@]}" "node=$node" "cpu_model=$cpu_model" "total_memory_kb=$total_memory_kb" \
-    "memory_mb=$granted_memory_mb" "${extra_trace[@]/#/trace.}" || fail "cannot write $journal; the disk may be full"
+    "memory_mb=$granted_memory_mb" ${restarts_packs:+afresh=1} "${extra_trace[@]/#/trace.}" ||
+    fail "cannot write $journal; the disk may be full"
   mark start
 
   for element in "${elements[@]}"; do

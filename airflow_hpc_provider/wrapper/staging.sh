@@ -188,10 +188,10 @@ stage_out() {
   done
 }
 
-# Makes the folder on the node's own disk, with copies of the uploads and links to whatever else the job's holds.
+# Makes the folder on the node's own disk, with copies of the uploads and of what an interrupted run left.
+# Nothing else of the job's folder is there, since a link cannot pass for a file.
 enter_scratch() {
-  local entry links=() copies=() position root=$scratch_root
-  local -A uploaded=()
+  local name position root=$scratch_root
   [[ $other_nodes ]] && { problem="scratch is on one node's disk, and this job has several nodes"; return 1; }
   [[ $scratch == \$* ]] && { root=${scratch#\$} && root=${!root}; }
   [[ $scratch == /* ]] && root=$scratch
@@ -201,56 +201,44 @@ enter_scratch() {
     return 1
   fi
   fields+=("scratch=$run_directory")
+  queued=()
   for ((position = 0; position < ${#inputs[@]}; position += 3)); do
-    [[ ${inputs[position]} == upload ]] && uploaded[$directory/${inputs[position + 2]}]=1
+    name=${inputs[position + 2]}
+    [[ ${inputs[position]} == upload && $name != /* ]] || continue
+    queue_place copy "$directory/$name" "$run_directory/$name" || return
   done
-  shopt -s nullglob dotglob
-  for entry in "$directory"/*; do
-    if [[ ${uploaded[$entry]} ]]; then copies+=("$entry"); elif [[ $entry != */.hpc ]]; then links+=("$entry"); fi
-  done
-  shopt -u nullglob dotglob
-  scratch_links=("${links[@]}")
-  into "$run_directory" link "${links[@]}" && into "$run_directory" copy "${copies[@]}" && return
-  problem="could not fill the scratch folder: $problem"
-  return 1
+  place_queued || return
+  [[ $requeued && -e $hpc_control/returned.$index ]] || return 0
+  while IFS= read -rd '' name; do
+    [[ -L $directory/$name ]] || try_place copy "$directory/$name" "$run_directory/$name" || return
+  done <"$hpc_control/returned.$index"
 }
 
-# Links or copies the rest of the arguments into folder $1, in batches since some images have no xargs.
-into() {
-  local folder=$1 command=(cp "${copy_options[@]}") sources=("${@:3}") position
-  [[ $2 == link ]] && command=(ln -s)
-  for ((position = 0; position < ${#sources[@]}; position += 500)); do
-    problem=$("${command[@]}" -- "${sources[@]:position:500}" "$folder/" 2>&1) || return
-  done
-  problem=
-}
-
-# Copies back all but the links to inputs. Whatever the job wrote could be a result.
+# Copies back all but the links to what is there already. Whatever the job wrote could be a result.
 leave_scratch() {
-  local entry home original stuck='' results=()
+  local entry home original position results complaint
   shopt -s nullglob dotglob globstar
   for entry in "$run_directory"/**; do
     home=$directory/${entry#"$run_directory"/}
     [[ -e $entry && $run_directory.staged -nt $entry ]] && untouched[$home]=1
-    [[ -L $entry && ! $entry -ef $home && ! ${staged[$home]} ]] || continue
+    [[ -L $entry ]] || continue
+    [[ $entry -ef $home ]] && rm -- "$entry" && continue
+    [[ ${staged[$home]} ]] && continue
     # The payload has renamed one of our links, and may have put something new in the original's place.
     original=$(readlink -- "$entry")
     [[ $original == "$directory"/* ]] && rm -- "$entry" && cp "${copy_options[@]}" -T -- "$original" "$entry"
     # A link into the scratch folder would soon lead nowhere.
     [[ $original == "$run_directory"/* ]] && rm -- "$entry" && ln -s -- "$directory${original#"$run_directory"}" "$entry"
   done
-  # The payload has made a folder anew, so the old one's files are no part of its result.
-  for home in "${scratch_links[@]}"; do
-    entry=$run_directory/${home##*/}
-    [[ -d $entry && ! -L $entry ]] || continue
-    mv -T -- "$home" "$directory/.replaced.$token.$RANDOM.${home##*/}" || stuck="could not set the old $home aside"
-  done
-  for entry in "$run_directory"/*; do
-    [[ -L $entry && $entry -ef $directory/${entry##*/} ]] || results+=("$entry")
-  done
+  results=("$run_directory"/*)
   shopt -u nullglob dotglob globstar
-  into "$directory" copy "${results[@]}" || problem="could not copy results back from scratch: $problem"
-  problem=${problem:-$stuck}
+  # In batches, since some images have no xargs.
+  for ((position = 0; position < ${#results[@]}; position += 500)); do
+    complaint=$(cp "${copy_options[@]}" -- "${results[@]:position:500}" "$directory/" 2>&1) ||
+      problem="could not copy results back from scratch: $complaint"
+  done
+  # A script that requeues itself carries on from its files.
+  if [[ $scratch && ${results[0]} ]]; then printf '%s\0' "${results[@]##*/}" >"$hpc_control/returned.$index"; fi
   remove_scratch
 }
 

@@ -180,6 +180,15 @@ def test_two_triggerers_agree_and_a_third_loses_no_line(case):
     assert job.runs == 1
 
 
+def test_a_requeued_job_finds_its_checkpoint_in_scratch(case):
+    job = case.job(
+        "[[ -e checkpoint ]] || { touch checkpoint; scontrol requeue $SLURM_JOB_ID; }", scratch=True
+    )
+    job.launch().watch()
+    job.wait_for_runs().start_again()
+    assert (job.state(), job.runs) == ("completed", 2)
+
+
 def test_a_result_and_an_output_that_show_up_late(case):
     """Renaming stands in for NFS. The grace period is the default one."""
     case.count_queries()

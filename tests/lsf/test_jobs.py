@@ -163,6 +163,15 @@ def test_a_job_that_requeues_itself_is_followed(lsf, run, note, then, copies):
 
 
 @only("volclava")
+def test_a_requeued_pack_runs_the_element_that_asked_for_it_again(lsf, run, note):
+    script = f"""[ $HPC_INDEX != 0 ] || ! mkdir {note}.once || {{ brequeue "$LSB_JOBID[1]"; exit 0; }}
+    echo whole > out"""
+    with lsf.lab.configured(requeue_seconds=1):
+        result = run(script=script, array=3, array_pack=3)
+    assert result.succeeded and result.text("0/out") == "whole\n"
+
+
+@only("volclava")
 def test_an_array_is_split_at_a_pending_threshold(lsf, run, note):
     script = f"#BSUB -o {note}.%I\necho $HPC_INDEX $HPC_ITEM | tee out"
     with lsf.lab.configured(max_pending=3):

@@ -259,6 +259,15 @@ def test_a_functions_result_is_never_unpickled_unless_asked(local_site, run_dag)
     def p_value():
         return {"p": float("nan")}
 
+    def fit() -> dict:
+        import dataclasses
+
+        @dataclasses.dataclass
+        class Fit:
+            trace: "float"
+
+        return dataclasses.asdict(Fit(0.1))
+
     def leave():
         raise SystemExit(99)
 
@@ -267,10 +276,14 @@ def test_a_functions_result_is_never_unpickled_unless_asked(local_site, run_dag)
         task.hpc(letters, task_id="trusted", serializer="pickle")()
         task.hpc(leave, skip_on_exit_code=99)()
         task.hpc(p_value)()
+        task.hpc(leave, task_id="unprepared", skip_on_exit_code=1, pre_exec="false")()
+        task.hpc(fit)()
 
     run = run_dag(dag)
 
     assert "returned a set, which JSON cannot hold" in str(run.error("job"))
+    assert "the key 'trace', which would replace" in str(run.error("fit"))
+    assert run.task_state("unprepared") == "failed"
     assert "returned NaN, which XCom cannot hold" in str(run.error("p_value"))
     assert (run.task_state("trusted"), run.task_state("leave")) == ("success", "skipped")
 
@@ -299,14 +312,14 @@ def test_a_function_in_an_array_returns_a_list(local_site, run_dag):
     with dag_on(local_site) as dag:
 
         @task.hpc(array=[2, 3], array_pack=2)
-        def job(power):
+        def job(power) -> dict:
             import os
 
-            return int(os.environ["HPC_ITEM"]) ** power
+            return {"n": int(os.environ["HPC_ITEM"]) ** power}
 
         job(2)
 
-    assert Job(local_site, run_dag(dag)).xcom() == [4, 9]
+    assert Job(local_site, run_dag(dag)).xcom() == [{"n": 4}, {"n": 9}]
 
 
 def test_a_function_that_borrows_from_the_dag_file_is_refused(local_site, run_dag):

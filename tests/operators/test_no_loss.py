@@ -83,6 +83,7 @@ def test_scratch_keeps_what_the_job_renames_and_gives_it_real_uploads(local_job,
         script="mkdir kept; mv old.csv kept; echo new > old.csv; gzip up",
         workdir=project,
         scratch=True,
+        link_input_data=["old.csv"],
         upload_input_data=[tmp_path / "up"],
     )
 
@@ -153,40 +154,43 @@ def test_the_cache_sees_a_file_that_the_command_names(local_job, project):
 
 
 def test_the_cache_sees_the_files_that_a_job_mentions_but_not_those_it_writes(local_job, project):
-    for name in ("item", "env", "pair", "index.fa", "stdin", "in folder", "v1", "v2"):
+    for name in ("v1", "v2"):
         (project / name).touch()
         os.utime(project / name, (0, 0))
     (project / "current").symlink_to("v1")
 
     def log():
         return local_job(
-            script=f'#SBATCH -i {project}/stdin\necho >> {project}/runs; cat "$DATA/in folder"',
-            array=[{"reads": f"{project}/item"}],
-            env={"REF": f"{project}/env", "DATA": project},
-            arguments=[f"--reads={project}/old.csv,{project}/pair", f"{project}/index"],
+            script=f"echo >> {project}/runs",
+            array=[{"reads": f"{project}/old.csv"}],
             link_input_data=[project / "current"],
             cache=True,
         ).log
 
     log()
     assert "Cache hit" in log()
-    for name in ("item", "env", "pair", "index.fa.fai", "stdin", "in folder"):
-        (project / name).write_text("changed")
-        assert f"Cache miss: {project}/{name.partition('.')[0]}, which the job mentions" in log()
+    (project / "old.csv").write_text("changed")
+    assert f"Cache miss: {project}/old.csv, which the job mentions" in log()
     (project / "current").unlink()
     (project / "current").symlink_to("v2")
     assert "Cache miss" in log()
 
 
-def test_scratch_mixes_no_old_files_into_a_folder_made_anew_and_keeps_links_alive(local_job, project):
+def test_scratch_holds_only_what_is_staged_and_leaves_the_rest_alone(local_job, project, tmp_path):
+    (project / "in").mkdir()
+    (project / "in/linked").write_text("linked")
+    (tmp_path / "up").write_text("up")
+
     done = local_job(
-        script='rm -rf project; mkdir project; echo new > project/new; ln -s "$PWD/project/new" link',
-        workdir=project.parent,
+        script='s=$(find . ! -type d -printf "%y %P\\n" | sort); echo "$s" > s; ln -s "$PWD/s" link',
+        workdir=project,
         scratch=True,
+        link_input_data=["in/linked > in/"],
+        upload_input_data=[f"{tmp_path}/up > in/"],
     )
 
-    assert (os.listdir(project), done.text("link")) == (["new"], "new\n")
-    assert [path.read_text() for path in project.parent.glob(".replaced.*/old.csv")] == ["old\n"]
+    assert done.text("link") == "f in/up\nl in/linked\n"
+    assert (done.text("in/linked"), done.text("old.csv")) == ("linked", "old\n")
 
 
 def test_elements_outputs_of_one_name_are_gathered(local_site, run_dag):

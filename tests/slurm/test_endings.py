@@ -142,3 +142,11 @@ def test_resources_reach_slurm_and_colocate_finds_the_node(slurm_site, run_dag):
     assert (done.trace["cpus"], done.trace["memory"], done.trace["accelerator"]) == (6, 120 << 20, 2)
     # The ranks were out of the wrapper's sight, and too brief for accounting.
     assert done.trace["peak_rss"] is None
+
+
+def test_cancelling_one_part_of_a_split_array_ends_the_array(slurm_job, slurm_site):
+    account = slurm_site.lab.add_account(MaxSubmitJobs=2)
+
+    done = slurm_job(script="scancel $SLURM_ARRAY_JOB_ID; sleep 100", array=6, array_limit=1, account=account)
+
+    assert (done.job["state"], done.log.count("Submitted")) == ("cancelled", 1)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+ODD_VALUE = "a $(b) `c` $HOME \"d\" 'e',f=g\nh"
+
 
 def test_a_module_is_loaded_even_where_the_job_inherits_no_environment(slurm_job, module_path):
     done = slurm_job(
@@ -31,14 +33,14 @@ def test_apptainer_runs_the_job_with_its_staged_files(slurm_job, slurm_site, app
         script="#!/bin/sh -e\ncat /mark reference > seen\n"
         'echo "$SAMPLE $HPC_CPUS" >> seen; echo s > "$HPC_SHARED/s"',
         container=image,
-        container_options="--no-privs --contain",
+        container_options="--no-privs --contain --cleanenv",
         pre_exec=f"PATH={folder}:$PATH",
-        env={"SAMPLE": "a $(b)"},
+        env={"SAMPLE": ODD_VALUE},
         link_input_data=[f"{link} > reference"],
     )
 
     assert done.succeeded
-    assert done.text("seen") == "in the image\nlinked\na $(b) 1\n"
+    assert done.text("seen") == f"in the image\nlinked\n{ODD_VALUE} 1\n"
     assert done.trace["container"] == image
 
 

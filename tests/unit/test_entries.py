@@ -77,11 +77,11 @@ def test_clashing_targets_are_refused(second, words):
 
 
 def test_a_list_of_sources_is_numbered_so_that_a_glob_keeps_its_order():
-    sources = [[Verbatim(f"/{index}/out.bam")] for index in range(11)]
+    sources = [[Verbatim(f"/{index}/out.bam")] if index != 5 else None for index in range(11)]
 
     entries = parse_entries("link_input_data", [{"source": sources, "target": "in/part*.bam"}])
 
-    assert [(entry.source, entry.target) for entry in entries[::10]] == [
+    assert [(entry.source, entry.target) for entry in entries[::9]] == [
         ("/0/out.bam", "in/part00.bam"),
         ("/10/out.bam", "in/part10.bam"),
     ]

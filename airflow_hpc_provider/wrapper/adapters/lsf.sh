@@ -5,6 +5,7 @@ read -ra lsf_hosts <<<"$LSB_MCPU_HOSTS"
 node=${lsf_hosts[0]:-$node}
 ((${#lsf_hosts[@]} > 2)) && other_nodes=1
 extra_trace=("queue=$LSB_QUEUE")
+restarts_packs=1
 # USR2 is how LSF ends a job at its run limit.
 fatal_signals+=(USR2)
 # This was set for bsub, which passes its whole environment on.
