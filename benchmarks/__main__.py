@@ -9,7 +9,7 @@ from tests.labs.isolation import isolate
 isolate()
 os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
 
-from benchmarks import arrays, growth, latency, overhead, transfers, waiting  # noqa: E402
+from benchmarks import arrays, growth, interfaces, latency, overhead, transfers, waiting  # noqa: E402
 from benchmarks.rig import Rig  # noqa: E402
 
 MEASURES = {
@@ -21,7 +21,10 @@ MEASURES = {
     "crowd": overhead.crowd,
     "thousand": partial(waiting.one_triggerer, count=1000),
     "ten-thousand": partial(waiting.one_triggerer, count=10_000),
+    "triggerer": waiting.real_triggerer,
     "growth": growth.growth,
+    "tab": interfaces.tab,
+    "commands": interfaces.commands,
     "success": latency.task_success,
     "waiting": waiting.hundred_waiting,
     "short": arrays.short_jobs,

@@ -41,7 +41,7 @@ def report(args: Namespace) -> None:
     note(f"Wrote {output}. Jobs in it: {len(jobs):,}")
 
 
-@action_cli
+@action_cli  # type: ignore[untyped-decorator]
 def fetch_xcoms(_: Namespace, run: Run) -> None:
     """A command of its own to Airflow, since the storage may need a connection from its database."""
     fetch_stored(run)

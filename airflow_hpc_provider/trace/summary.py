@@ -204,6 +204,10 @@ class TaskSummary:
     read: Usage
     written: Usage
 
+    @property
+    def is_measured(self) -> bool:
+        return any(one.used for one in (self.cpu, self.memory, self.time, self.read, self.written))
+
 
 def summarise(name: str, jobs: Sequence[Job]) -> TaskSummary:
     ended = [job for job in jobs if not job.is_live]

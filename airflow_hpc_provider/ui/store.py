@@ -49,7 +49,7 @@ def read_run(
     if task_id is not None:
         chosen += [TaskInstance.task_id == task_id, mapped == map_index]
     # Ids are matched, and values parsed, as text: the driver's own conversions take twice as long.
-    instances = select(
+    instances: Any = select(
         *(cast(TaskInstance.id, Text), TaskInstance.id, TaskInstance.task_id, mapped),
         *(TaskInstance.region_id, TaskInstance.region_index),
         *(TaskInstance.try_number, TaskInstance.state, TaskInstance.working_set),

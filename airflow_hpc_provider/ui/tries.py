@@ -143,8 +143,9 @@ def every_job(tries: Iterable[Try], now: int) -> Iterator[tuple[Try, Job]]:
 def _jobs_of_instance(tries: list[Try], now: int) -> list[tuple[Try, Job]]:
     """A retry may adopt an earlier job, and repeats the records of earlier tries and finished elements."""
     last = max(tries, key=lambda one: one.number)
-    found = {_identity(job): (last, job) for job in map(Job.of_trace, last.records("earlier_traces"))}
-    recorded = {job.attempt for _, job in found.values()}
+    earlier = [Job.of_trace(record) for record in last.records("earlier_traces")]
+    recorded = {job.attempt for job in earlier}
+    found = {}
     latest = {
         (one.mapping("job")["workdir"], one.mapping("job").get("job_id")): one
         for one in sorted(tries, key=lambda one: one.number)
@@ -154,6 +155,8 @@ def _jobs_of_instance(tries: list[Try], now: int) -> list[tuple[Try, Job]]:
             # The little that a try knew when it stopped watching gives way to the job's own record.
             if job.state != UNWATCHED or (job.job_id and job.attempt not in recorded):
                 found[_identity(job)] = one, job
+    for job in earlier:
+        found.setdefault(_identity(job), (last, job))
     return sorted(found.values(), key=lambda pair: pair[1].attempt or 0)
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from airflow.sdk import DAG
 
@@ -48,13 +50,13 @@ def test_values_in_object_storage_are_fetched(hpc, run_dag, local_site, tmp_path
     printed = hpc(*words)
     assert (printed.out, "custom XCom backend" in printed.err) == (expected, False)
 
-    file = next(tmp_path.rglob("*.gz"))
-    file.write_text("damaged")
+    for file in tmp_path.rglob("*.gz"):
+        file.write_text("damaged")
     assert "Could not fetch the XCom value" in hpc(*words).err
-    file.unlink()
-    assert hpc(*words).status == 0
-    move_xcoms(run, lambda key, value: value.replace("/xcom/", "/xcom/../xcom/"))
-    assert len(hpc(*words).out.splitlines()) == 1
+    for elsewhere in ("/xcom/missing/", "/xcom/../xcom/"):
+        move_xcoms(run, lambda key, value, to=elsewhere: re.sub("/xcom/(missing/)?", to, value))
+        printed = hpc(*words)
+        assert (printed.status, "custom XCom backend" in printed.err) == (0, True)
 
 
 def test_airflows_log_stays_out_of_the_results(hpc):

@@ -45,6 +45,7 @@ def test_the_table_sorts_filters_pages_and_downloads(page, show):
     expect(page.locator("#hours-used strong")).to_have_text("130")
     expect(page.locator("#hours-wasted strong")).to_have_text("394 75%")
     expect(page.locator("#timeline .ytick")).to_have_text(["align", "merge"])
+    expect(page.locator("#timeline-note")).to_contain_text("Up to 130 jobs at a time")
 
     # By size, not by text: "8.1 GB" is more than "960 MB". What is unknown comes last.
     page.get_by_role("button", name="Peak memory").dblclick()
@@ -64,7 +65,8 @@ def test_the_table_sorts_filters_pages_and_downloads(page, show):
 
 
 def test_plots_show_use_against_the_request_in_either_theme(page, show):
-    show([record(16), record(32), record(64)])
+    show([record(16), record(32), record(64), record(0, "unfinished", status="RUNNING")])
+    expect(page.locator("#plot-memory .ytick")).to_have_text(["align"])
     memory = "document.getElementById('plot-memory').data.map((bars) => bars.x[0])"
     assert page.evaluate(memory) == [100, 25]
     page.get_by_text("Amount").click()

@@ -42,7 +42,7 @@ def test_an_element_that_a_retry_carries_over_is_listed_once():
     )
     first = attempt(1, "1", "failed", trace=failed, traces=[done, failed])
     second = attempt(2, "2", "completed", trace=again, traces=[done, again], earlier_traces=[failed])
-    assert sorted(listed(first, second)) == [("1_0", "completed"), ("1_1", "failed"), ("2_0", "completed")]
+    assert listed(first, second) == [("1_0", "completed"), ("1_1", "failed"), ("2_0", "completed")]
 
 
 def test_a_job_is_not_shown_as_running_once_its_task_has_stopped_waiting():

@@ -23,6 +23,7 @@ from airflow_hpc_provider.trace.writing import format_table
 
 MOST_PLOTTED_TASKS = 40
 
+_TONES = ("completed", "cached", "running", "waiting", "stopped", "failed")
 _PLAIN_COLUMNS = (
     "name",
     "job_id",
@@ -68,9 +69,9 @@ def render_run(
 ) -> bytes:
     """The page as UTF-8."""
     tasks = summarise_tasks(jobs)
-    costliest = {
-        task.name for task in sorted(tasks, key=lambda task: -task.core_hours.total)[:MOST_PLOTTED_TASKS]
-    }
+    measured = sorted((task for task in tasks if task.is_measured), key=lambda task: -task.core_hours.total)
+    costliest = {task.name for task in measured[:MOST_PLOTTED_TASKS]}
+    tones = sum((task.tones for task in tasks), Counter[str]())
     ordered = [job for task in tasks for job in task.jobs]
     return render(
         "run.html",
@@ -83,7 +84,8 @@ def render_run(
         jobs=jobs,
         tasks=[(task, suggest(task.jobs)) for task in tasks],
         plotted=len(costliest),
-        tones=Counter([job.tone for job in jobs]),
+        measured=len(measured),
+        tones=[(tone, tones[tone]) for tone in _TONES if tones[tone]],
         hours=CoreHours(*map(sum, zip(*(task.core_hours for task in tasks), strict=True))),
         knows_requests=any(job.cpus for job in jobs),
         waited=spread([job.waited for job in jobs if job.state != CACHED]),

@@ -96,6 +96,7 @@
     const step = span / BINS;
     const times = Array.from({ length: BINS }, (_, bin) => first + (bin + 0.5) * step);
     const traces = [];
+    let most = 0;
     const hover = { x: [], y: [], hovertext: [] };
     lanes.forEach(([task, own], lane) => {
       const counts = Object.fromEntries(STACKED.map((tone) => [tone, new Float64Array(BINS)]));
@@ -110,6 +111,7 @@
       const totals = times.map((_, bin) => STACKED.reduce((sum, tone) => sum + counts[tone][bin], 0));
       const busy = [...times.keys()].filter((bin) => totals[bin - 1] || totals[bin] || totals[bin + 1]);
       const scale = 0.85 / Math.max(...totals);
+      most = Math.max(most, ...totals);
       const x = busy.map((bin) => times[bin]);
       let floor = busy.map(() => lane + 0.45);
       for (const tone of STACKED.filter((one) => counts[one].some(Boolean))) {
@@ -126,7 +128,8 @@
       }
     });
     const height = Math.max(lanes.length * 24, Math.min(lanes.length * 56, 280), 120);
-    const note = "Jobs at a time; each lane has its own scale";
+    const note = `Up to ${Math.ceil(most - 0.01).toLocaleString("en")} jobs at a time` +
+      (lanes.length > 1 ? "; each lane has its own scale" : "");
     return { traces, hover, ticks: lanes.map(([task], y) => [y, task]), height, rows: lanes.length, hovermode: "closest", note };
   }
 
