@@ -35,7 +35,7 @@ window.painted = new Promise((resolve) =>
 """
 _MILESTONES = """
 Promise.all([
-  performance.getEntriesByType("resource").find(({ name }) => name.includes("with_jobs")).responseEnd,
+  performance.getEntries().findLast(({ name }) => name.includes("/run?")).responseEnd,
   painted,
 ])
 """

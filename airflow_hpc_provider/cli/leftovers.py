@@ -51,8 +51,9 @@ class Cache:
 
     def _last_key(self, folder: Folder) -> str:
         job = folder.manifest
-        name = f"last-{layout.digest(job.dag_id, job.task_id, job.map_index)}"
-        return layout.cache_entry(self._backend.work_dir, job.deployment, name)
+        return layout.last_cache_key(
+            self._backend.work_dir, job.deployment, job.dag_id, job.task_id, job.map_index
+        )
 
 
 def local_records(
@@ -68,7 +69,8 @@ def local_records(
         if not row.state.ended or (row.end_time or row.start_time or row.submit_time or cutoff) >= cutoff
     }
     paths = [
-        f"{backend.work_dir}/.local-jobs/{name}" for name in sorted({row.job_id for row in rows} - young)
+        f"{layout.local_jobs(backend.work_dir)}/{name}"
+        for name in sorted({row.job_id for row in rows} - young)
     ]
     # Also the folders that this release cannot read.
     [manifests] = backend.match([Pattern(layout.job_folder_pattern(glob.escape(backend.work_dir)), True)])

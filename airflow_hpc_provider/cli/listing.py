@@ -121,7 +121,7 @@ def _show(listed: list[Listed], args: Namespace) -> None:
     for row in rows if args.output == "table" else ():
         name, map_index, _ = map(row.pop, _ONLY_IN_DATA)
         if row["task_id"] is None:
-            row["task_id"] = f"({name})"
+            row["task_id"] = name and f"({name})"
         elif map_index >= 0:
             row["task_id"] += f" ({map_index})"
     show(rows, args)

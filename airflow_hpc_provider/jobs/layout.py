@@ -46,6 +46,14 @@ def cache_entry(work_dir: str, deployment: str, key: str) -> str:
     return f"{work_dir}/.cache/{deployment}/{key}"
 
 
+def last_cache_key(work_dir: str, deployment: str, dag_id: str, task_id: str, map_index: int) -> str:
+    return cache_entry(work_dir, deployment, f"last-{digest(dag_id, task_id, map_index)}")
+
+
+def local_jobs(work_dir: str) -> str:
+    return f"{work_dir}/.local-jobs"
+
+
 def site_file(work_dir: str, key: str) -> str:
     return f"{work_dir}/.sites/{key}"
 

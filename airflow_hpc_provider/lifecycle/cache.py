@@ -33,10 +33,8 @@ def look_up(backend: Backend, worker: WorkerFiles, draft: Draft, log: TaskLog) -
     entry = layout.cache_entry(
         backend.work_dir, manifest.deployment, layout.digest(parts, length=_KEY_LENGTH)
     )
-    last = layout.cache_entry(
-        backend.work_dir,
-        manifest.deployment,
-        f"last-{layout.digest(manifest.dag_id, manifest.task_id, manifest.map_index)}",
+    last = layout.last_cache_key(
+        backend.work_dir, manifest.deployment, manifest.dag_id, manifest.task_id, manifest.map_index
     )
     words = {word for variant in draft.elements.variants.values() for word in variant.words}
     mentions = states_of(backend, mentioned_paths(backend, draft.spec, words))

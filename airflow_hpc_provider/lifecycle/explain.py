@@ -20,7 +20,7 @@ _WHAT_HAPPENED = {
     State.LOST: "was lost",
 }
 _WHAT_TO_TRY = {
-    State.FAILED: "Read the job's output above, or in its folder.",
+    State.FAILED: "Read the job's output in the task's log, or in its folder.",
     State.OUT_OF_MEMORY: "Raise memory, or give a ladder such as memory=['16G', '32G'] with retries.",
     State.TIME_LIMIT: "Raise time_limit, or give a ladder such as time_limit=['2h', '8h'] with retries.",
     State.CANCELLED: "Clear the task to run it again.",

@@ -20,7 +20,7 @@ from airflow_hpc_provider.lifecycle.cancelling import cancel_submissions, end_fo
 from airflow_hpc_provider.lifecycle.judge import Judge
 from airflow_hpc_provider.lifecycle.ledger import Ledger
 from airflow_hpc_provider.lifecycle.output import OutputRelay
-from airflow_hpc_provider.lifecycle.report import Reporter, Status
+from airflow_hpc_provider.lifecycle.report import PROGRESS_SECONDS, Reporter, Status
 from airflow_hpc_provider.lifecycle.submitter import Submitter
 from airflow_hpc_provider.lifecycle.task_log import SILENT, TaskLog
 from airflow_hpc_provider.lifecycle.watcher import Subscription, Watcher
@@ -63,6 +63,7 @@ class Follower:
             self._output = OutputRelay(session, self._folder, show_output_in_try, log, shares)
         self._submission: asyncio.Task[None] | None = None
         self._batch_ended: asyncio.Event | None = None
+        self._late_report: asyncio.TimerHandle | None = None
         self._cancelled = False
         self._on_seen_live, self._rewind = on_seen_live, rewind
         self._queries_asked = 0
@@ -159,12 +160,22 @@ class Follower:
         finished = submitted_all and all_ended
         if not finished:
             self._reporter.progress(unit.journal for unit in self._ledger.open.values())
+            if changed and self._manifest.is_array:
+                self._report_again_later()
             self._schedule_query()
             if self._output:
                 await self._output.save()
         with suppress(RemoteError):
             await self._session.remove([f"{self._manifest.events}/{name}" for name in markers])
         return finished
+
+    def _report_again_later(self) -> None:
+        """Progress that came too soon after the last is told even if nothing else happens."""
+        if self._late_report:
+            self._late_report.cancel()
+        self._late_report = asyncio.get_running_loop().call_later(
+            PROGRESS_SECONDS, self._subscription.wake.set
+        )
 
     async def _units_with_news(self, markers: list[str], *, look_at_all: bool) -> list[int]:
         numbers = []

@@ -23,7 +23,7 @@ from airflow_hpc_provider.lifecycle.task_log import TaskLog
 
 FAILURES_IN_FULL = 5
 FAILURES_LISTED = 100
-_PROGRESS_SECONDS = 10
+PROGRESS_SECONDS = 10
 _EVIDENCE_BYTES = 4096
 
 
@@ -141,7 +141,7 @@ class Reporter:
 
     def progress(self, open_journals: Iterable[Journal], *, force: bool = False) -> None:
         now, status, total = time.monotonic(), self.status, self._manifest.elements
-        if not self._manifest.is_array or not (force or now - self._progress_at >= _PROGRESS_SECONDS):
+        if not self._manifest.is_array or not (force or now - self._progress_at >= PROGRESS_SECONDS):
             return
         under_way = [
             own_verdict(result).state for journal in open_journals for result in journal.results.values()

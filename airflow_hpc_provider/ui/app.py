@@ -23,11 +23,12 @@ from airflow_hpc_provider.trace.fields import TraceError
 from airflow_hpc_provider.trace.report import Served, render_run
 from airflow_hpc_provider.trace.report.rendering import static_files
 from airflow_hpc_provider.trace.writing import format_table
-from airflow_hpc_provider.ui.store import RUN_KEYS, TASK_KEYS, Run, has_run, read_run
+from airflow_hpc_provider.ui.store import RUN_KEYS, TASK_KEYS, Run, count_instances, read_run
 from airflow_hpc_provider.ui.task_page import render_task
 from airflow_hpc_provider.ui.tries import Try, every_job
 
 _STATIC_URL = "../../static"
+_MANY_TASKS = 1000
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 app = FastAPI(openapi_url=None)
@@ -58,14 +59,16 @@ def _compressed(name: str) -> bytes:
 
 
 @guarded.get("/run")
-def run_page(dag_id: str, run_id: str, with_jobs: bool = False) -> HTMLResponse:
-    """The page comes empty at first, so that the browser loads plotly while the jobs are being read."""
+def run_page(dag_id: str, run_id: str, with_jobs: bool | None = None) -> HTMLResponse:
+    """
+    The page of many tasks comes empty at first, so that the browser loads plotly while they are being read.
+    """
     query = urlencode({"run_id": run_id})
     served = Served(_STATIC_URL, f"trace?{query}")
+    if with_jobs is None:
+        with_jobs = count_instances(dag_id, run_id) < _MANY_TASKS
     if with_jobs:
         return HTMLResponse(_run_with_jobs(dag_id, run_id, query, served), headers=_PRIVATE)
-    if not has_run(dag_id, run_id):
-        raise _no_run(dag_id, run_id)
     served = served._replace(is_live=True, filled_url=f"run?{query}&with_jobs=1")
     return HTMLResponse(render_run([], dag_id, run_id, served), headers=_PRIVATE)
 
@@ -143,11 +146,7 @@ app.include_router(guarded)
 def _read(dag_id: str, run_id: str, task_id: str | None = None, map_index: int = -1) -> Run:
     if run := read_run(dag_id, run_id, task_id, map_index, RUN_KEYS if task_id is None else TASK_KEYS):
         return run
-    raise _no_run(dag_id, run_id)
-
-
-def _no_run(dag_id: str, run_id: str) -> HTTPException:
-    return HTTPException(404, f"The DAG {dag_id} has no run {run_id}")
+    raise HTTPException(404, f"The DAG {dag_id} has no run {run_id}")
 
 
 def _try_url(run_query: str, one: Try, back: bool) -> str:

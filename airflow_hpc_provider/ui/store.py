@@ -11,7 +11,7 @@ from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import build_xcom_read_query, xcom_entity
 from airflow.utils.session import create_session
 from pydantic_core import from_json
-from sqlalchemy import Select, Text, cast, select
+from sqlalchemy import Text, cast, func, select
 
 from airflow_hpc_provider.ui.tries import Try
 
@@ -58,7 +58,7 @@ def read_run(
     values = select(cast(xcom.task_instance_id, Text), xcom.key, cast(xcom.value, Text))
 
     with create_session(scoped=False) as session:
-        state = session.scalar(_state_of(dag_id, run_id))
+        state = session.scalar(select(DagRun.state).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))
         if state is None:
             return None
         every_try = {"include_all_attempts": True}
@@ -77,13 +77,10 @@ def read_run(
     return Run(state in _LIVE, list(tries.values()))
 
 
-def has_run(dag_id: str, run_id: str) -> bool:
+def count_instances(dag_id: str, run_id: str) -> int:
+    query = select(func.count()).where(TaskInstance.dag_id == dag_id, TaskInstance.run_id == run_id)
     with create_session(scoped=False) as session:
-        return session.scalar(_state_of(dag_id, run_id)) is not None
-
-
-def _state_of(dag_id: str, run_id: str) -> Select[Any]:
-    return select(DagRun.state).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id)
+        return session.scalar(query) or 0
 
 
 def live_runs() -> set[tuple[str, str]]:

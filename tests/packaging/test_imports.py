@@ -26,7 +26,19 @@ INNER_PARTS = {
     "cluster": CORE,
     "google": CORE,
 }
-FACE = {"cli", "decorators", "hooks", "links", "operators", "orphans", "sensors", "triggers", "ui", "xcom"}
+FACE = {
+    "cli",
+    "decorators",
+    "hooks",
+    "links",
+    "operators",
+    "orphans",
+    "plugin",
+    "sensors",
+    "triggers",
+    "ui",
+    "xcom",
+}
 IO_MODULES = {"asyncio", "http", "paramiko", "shutil", "socket", "subprocess", "tempfile"}
 
 

@@ -187,6 +187,16 @@ def test_plotly_is_served_for_the_browser_to_keep(run):
 
 
 def test_loading_the_plugin_leaves_the_web_application_unloaded():
-    code = "import sys, airflow_hpc_provider.ui.plugin; print(*sys.modules)"
+    code = "import sys, airflow_hpc_provider.plugin; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert not {"airflow.api_fastapi.core_api.security", "airflow_hpc_provider.trace"} & set(loaded.split())
+
+
+def test_the_page_of_a_large_run_fills_itself(run, visit, page):
+    assert "align (0)" not in get(run, "run", run.lab.token, with_jobs=0).text
+    page.goto(
+        str(httpx.URL(f"{run.lab.url}/hpc/dags/tabs/run", params={"run_id": run.run_id, "with_jobs": 0}))
+    )
+
+    page.wait_for_selector("body[data-plotted]")
+    expect(page.get_by_role("link", name="align (0)")).to_be_visible()

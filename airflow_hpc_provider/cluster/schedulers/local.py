@@ -11,6 +11,7 @@ from typing import Any
 from airflow_hpc_provider import wrapper
 from airflow_hpc_provider.cluster.schedulers.base import Dialogue, Scheduler
 from airflow_hpc_provider.exceptions import HpcError, InvalidArgument, RemoteError
+from airflow_hpc_provider.jobs.layout import local_jobs
 from airflow_hpc_provider.jobs.request import Plan, Request, Resources
 from airflow_hpc_provider.jobs.shell import join, quote
 from airflow_hpc_provider.jobs.states import Accepted, Answer, JobInfo, JobRef, Refused, State, Unclear
@@ -25,7 +26,7 @@ class Local(Scheduler):
 
     @property
     def _root(self) -> str:
-        return f"{self.settings['work_dir']}/.local-jobs"
+        return local_jobs(self.settings["work_dir"])
 
     def needs_site(self, request: Request) -> bool:
         return False

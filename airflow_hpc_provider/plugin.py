@@ -1,4 +1,4 @@
-"""Registers the tabs. Every task process loads plugins, so the web application is imported on first use."""
+"""Registers the tabs and listeners. Every task process loads plugins, so the web application loads on use."""
 
 from __future__ import annotations
 
