@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import textwrap
+import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -169,14 +170,16 @@ class Job:
     def release(self):
         self._case.site.write(f"{self.manifest.shared}/go", "")
 
-    def start_again(self):
+    def start_again(self, *changes):
         """SLURM holds a requeued job back for two minutes."""
         run = self._case.lab.run
         self.wait_until(
             lambda: "PENDING" in run("squeue", "-h", "-j", self.job_id, "-o", "%T"), "the requeue"
         )
         self.wait_for_log("is pending")
-        run("scontrol", "update", f"JobId={self.job_id}", "StartTime=now")
+        # A node refuses to start a job in the same second in which it ended that job's last run.
+        time.sleep(1)
+        run("scontrol", "update", f"JobId={self.job_id}", *changes, "StartTime=now")
 
     def notes(self, kind):
         """The names of the files ``<kind>.*`` that payloads have left in the shared folder."""

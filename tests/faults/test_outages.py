@@ -74,10 +74,11 @@ def test_a_node_fails(alone):
     try:
         lab.stop_node(node)
         assert lost.state() == "node_failure"
+        # On its old node, the controller's late order to end the first run could hit the second.
+        requeued.start_again(f"ReqNodeList={lab.nodes[0]}")
+        assert (requeued.state(), requeued.runs, requeued.job_ids()) == ("completed", 2, {requeued.job_id})
     finally:
         lab.start_node(node)
-    requeued.start_again()
-    assert (requeued.state(), requeued.runs, requeued.job_ids()) == ("completed", 2, {requeued.job_id})
 
 
 def test_a_preempted_job_is_followed_through_its_requeue(alone):
