@@ -88,7 +88,7 @@ class _Login:
         if self._pause.is_on:
             self._notes.append(
                 "The password failed in the last 15 minutes, and is held back to avoid a lock-out. To let "
-                f"a new task try it now, delete {self._pause.file}."
+                f"a new task try it now, delete the .refused files in {self._pause.file.parent}."
             )
             return
         with self._attempt():
