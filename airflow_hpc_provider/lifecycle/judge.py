@@ -23,6 +23,7 @@ class Unit:
     finished_since: float | None = None
     """When its journal was first seen to end."""
     marked_as_ended: bool = False
+    has_row_since_end: bool = False
 
     @property
     def awaits_scheduler(self) -> bool:
@@ -56,7 +57,10 @@ class Judge:
         if row and not row.state.ended:
             unit.in_doubt_since = None
             if row.usage is not None and not journal.uses_steps and is_sure_success(journal):
-                return replace(Ending.of(row), state=State.COMPLETED, reason=None)
+                # After a requeue, the first row may be old enough to describe the run before.
+                if journal.runs == 1 or unit.has_row_since_end:
+                    return replace(Ending.of(row), state=State.COMPLETED, reason=None)
+                unit.has_row_since_end = True
             return None
         is_first_word = unit.in_doubt_since is None
         unit.in_doubt_since = unit.in_doubt_since or now
